@@ -1,0 +1,94 @@
+"""Corruptions of a batch `(batch, channels, *axes)` whose values span about 0 to 1.
+
+A corruption is any callable `(x, generator) -> x`. None of these changes its input or clips its output.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Generator, Tensor
+
+from lapdae.ops.pyramid import collapse, decompose, expand, level_sizes
+
+Corruption = Callable[[Tensor, Generator | None], Tensor]
+
+PAPER_SIGMA = 25 / 255
+PAPER_LEVELS = 8
+
+
+@dataclass(frozen=True)
+class GaussianNoise:
+    """The denoising autoencoder's additive noise."""
+
+    sigma: float = PAPER_SIGMA
+
+    def __call__(self, x: Tensor, generator: Generator | None = None) -> Tensor:
+        return x.add(torch.randn(x.shape, generator=generator, device=x.device), alpha=self.sigma)
+
+
+@dataclass(frozen=True)
+class SpikeNoise:
+    """The stacked paper's noise: a fraction of the values become 0 or 1."""
+
+    fraction: float = 0.3
+
+    def __call__(self, x: Tensor, generator: Generator | None = None) -> Tensor:
+        draw = torch.rand(x.shape, generator=generator, device=x.device)
+        return torch.where(draw < self.fraction, (draw < self.fraction / 2).to(x.dtype), x)
+
+
+@dataclass(frozen=True)
+class Masking:
+    """A fraction of the positions become 0 in every channel."""
+
+    fraction: float = 0.3
+
+    def __call__(self, x: Tensor, generator: Generator | None = None) -> Tensor:
+        draw = torch.rand((len(x), 1, *x.shape[2:]), generator=generator, device=x.device)
+        return x.masked_fill(draw < self.fraction, 0)
+
+
+@dataclass(frozen=True)
+class InPyramid:
+    """Algorithm 1 of the Laplacian paper: corrupt one random pyramid level of each item, then collapse.
+
+    `InPyramid(Masking(1))` drops a whole band.
+    """
+
+    corruption: Corruption
+    levels: int = PAPER_LEVELS
+
+    def __call__(self, x: Tensor, generator: Generator | None = None) -> Tensor:
+        bands = decompose(x, self.levels)
+        for level, items in _items_by_level(x, len(bands), generator):
+            bands[level] = bands[level].index_copy(0, items, self.corruption(bands[level][items], generator))
+        return collapse(bands)
+
+
+@dataclass(frozen=True)
+class LaplacianNoise:
+    """`InPyramid(GaussianNoise(sigma))` without the decomposition: collapsing is linear, so only noise is expanded."""
+
+    sigma: float = PAPER_SIGMA
+    levels: int = PAPER_LEVELS
+
+    def __call__(self, x: Tensor, generator: Generator | None = None) -> Tensor:
+        sizes = level_sizes(x.shape[2:], self.levels)
+        noise = x.new_empty((0, x.shape[1], *sizes[-1]))
+        order = []
+        # Items join at their own level, so each expansion carries only those that need it.
+        for level, items in _items_by_level(x, len(sizes), generator):
+            fresh = torch.randn((len(items), x.shape[1], *sizes[level]), generator=generator, device=x.device)
+            noise = torch.cat([noise, fresh.to(x.dtype)])
+            order.append(items)
+            if level:
+                noise = expand(noise, sizes[level - 1])
+        return x.add(noise[torch.cat(order).argsort()], alpha=self.sigma)
+
+
+def _items_by_level(x: Tensor, levels: int, generator: Generator | None) -> list[tuple[int, Tensor]]:
+    """Draw one level for each item; list each level with its items, coarsest first."""
+    drawn = torch.randint(levels, (len(x),), generator=generator, device=x.device)
+    groups = drawn.argsort(stable=True).split(drawn.bincount(minlength=levels).tolist())
+    return list(enumerate(groups))[::-1]

@@ -1,0 +1,66 @@
+"""Writing results without losing anything: checked before the work, and replaced in one step after it."""
+
+import csv
+import os
+import re
+import secrets
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from lapdae.errors import LapdaeError
+
+PathLike = str | os.PathLike[str]
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def check_output(path: PathLike, *, force: bool, suffixes: Sequence[str] = (), inputs: Iterable[object] = ()) -> Path:
+    """Refuse now what could not be written after minutes of work."""
+    out = Path(path).expanduser()
+    if suffixes and out.suffix.lower() not in suffixes:
+        raise LapdaeError(f"Cannot write {out}: give a name that ends in {' or '.join(suffixes)}.")
+    if out.is_dir():
+        raise LapdaeError(f"{out} is a folder: give the name of a file to write.")
+    if out.exists():
+        paths = [Path(given).expanduser() for given in inputs if isinstance(given, str | os.PathLike)]
+        if any(given.exists() and out.samefile(given) for given in paths):
+            raise LapdaeError(f"{out} is also an input, and inputs are never written to: choose another name.")
+        if not force:
+            raise LapdaeError(f"{out} already exists: choose another name, or replace it with --force (force=True).")
+    folder = next(parent for parent in out.absolute().parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise LapdaeError(f"Cannot write {out}: {folder} is not a writable folder. Choose another place.")
+    return out
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path beside `path`, and move it there only if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{secrets.token_hex(8)}{path.suffix.lower()}")
+    try:
+        yield scratch
+        with scratch.open("r+b") as written:
+            os.fsync(written.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
+        table = csv.writer(file)
+        table.writerow(header)
+        table.writerows(rows)
+
+
+def name_cell(name: str) -> str:
+    """A relative path that no spreadsheet runs as a formula, and that still names the same file."""
+    return f"./{name}" if name.startswith(_FORMULA_STARTS) else name
+
+
+def label_cell(label: str) -> str:
+    """A label that no spreadsheet runs as a formula. Signed numbers such as -1 are harmless as they are."""
+    is_formula = label.startswith(_FORMULA_STARTS) and not re.fullmatch(r"[+-][0-9.]+", label)
+    return f"'{label}" if is_formula else label

@@ -1,0 +1,98 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.decomposition import PCA
+
+from lapdae.ops import GaussianNoise, InPyramid, LaplacianNoise, Masking, SpikeNoise, collapse, decompose
+from lapdae.ops.pooling import gaussian_pool
+from lapdae.ops.whitening import principal_components
+from lapdae.ops.windows import random_windows, random_zoom
+
+sizes = st.lists(st.integers(1, 17), min_size=1, max_size=3).map(tuple)
+PLAIN = [GaussianNoise(), SpikeNoise(), Masking()]
+
+
+def seeded(seed=0):
+    return torch.Generator().manual_seed(seed)
+
+
+@given(sizes, st.integers(1, 9), st.integers(1, 8), st.integers(0, 99))
+def test_the_additive_shortcut_equals_algorithm_1(size, items, levels, seed):
+    x = torch.rand((items, 2, *size), generator=seeded())
+    literal = InPyramid(GaussianNoise(0.3), levels)(x, seeded(seed))
+    torch.testing.assert_close(LaplacianNoise(0.3, levels)(x, seeded(seed)), literal)
+
+
+@given(sizes, st.sampled_from([*PLAIN, *map(InPyramid, PLAIN), LaplacianNoise(), InPyramid(Masking(), 1)]))
+def test_corruptions_repeat_and_leave_their_input_alone(size, corrupt):
+    x = torch.rand((3, 2, *size), generator=seeded())
+    before = x.clone()
+    first = corrupt(x, seeded(1))
+    assert first.shape == x.shape
+    assert torch.equal(first, corrupt(x, seeded(1)))
+    assert torch.equal(x, before)
+
+
+def test_each_item_loses_one_uniformly_drawn_band():
+    x = torch.rand((1, 1, 8, 8), generator=seeded())
+    bands = decompose(x)
+    without = torch.cat([collapse([b * (i != lost) for i, b in enumerate(bands)]) for lost in range(len(bands))])
+    dropped = InPyramid(Masking(1))(x.expand(2000, -1, -1, -1), seeded())
+    distances, levels = (dropped[:, None] - without).abs().flatten(2).amax(2).min(1)
+    assert distances.max() < 1e-6
+    np.testing.assert_allclose(levels.bincount() / 2000, [0.25] * 4, atol=0.03)
+
+
+def test_strengths_mean_what_the_papers_say():
+    x = torch.full((50, 3, 32, 32), 0.5)
+    assert 255 * GaussianNoise()(x, seeded()).std() == pytest.approx(25, rel=0.01)
+    assert GaussianNoise(1)(x, seeded()).max() > 1  # not clipped
+    spiked = SpikeNoise()(x, seeded())
+    assert [(spiked == value).float().mean() for value in (0, 0.5, 1)] == pytest.approx([0.15, 0.7, 0.15], abs=0.005)
+    masked = Masking(0.4)(x, seeded()) == 0
+    assert masked.float().mean() == pytest.approx(0.4, abs=0.01)
+    assert torch.equal(masked.any(1), masked.all(1))
+
+
+def test_pooling_is_a_gaussian_mean_about_each_cell():
+    x = torch.rand((2, 3, 7, 10), generator=seeded())
+    rows, columns = np.indices((7, 10)) + 0.5
+    for i, j in np.ndindex(2, 3):
+        weights = np.exp(-((rows / 3.5 - i - 0.5) ** 2 + (columns * 0.3 - j - 0.5) ** 2) / (2 * 0.6**2))
+        expected = (x.numpy() * weights).sum((2, 3)) / weights.sum()
+        np.testing.assert_allclose(gaussian_pool(x, (2, 3), 0.6)[:, :, i, j], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(200, 12), (12, 200)])
+def test_principal_components_agree_with_scikit_learn(shape):
+    rows = torch.randn(shape, generator=seeded()) * torch.linspace(1, 4, shape[1])
+    rows -= rows.mean(0)
+    ours, theirs = principal_components(rows, 5), PCA(5, svd_solver="full").fit(rows.numpy())
+    np.testing.assert_allclose(ours.variances * shape[0] / (shape[0] - 1), theirs.explained_variance_, rtol=1e-4)
+    np.testing.assert_allclose(np.abs(theirs.components_ @ ours.directions.numpy()), np.eye(5), atol=1e-3)
+    np.testing.assert_allclose(torch.cov((rows @ ours.whitening(0)).T, correction=0), np.eye(5), atol=1e-4)
+
+
+def test_components_beyond_the_rank_are_zero():
+    rows = torch.tensor([[1.0, 2, 0, 1], [-1, -2, 0, -1]])
+    assert principal_components(rows, 3).whitening(0).abs().sum(0).bool().tolist() == [True, False, False]
+
+
+def test_windows_are_parts_of_their_own_item_and_reach_every_place():
+    x = torch.arange(2 * 3 * 4 * 5.0).view(2, 3, 4, 5)
+    corners = set()
+    for index, window in enumerate(random_windows(x, (2, 3), 100, seeded())):
+        item, _, top, left = np.unravel_index(int(window[0, 0, 0]), x.shape)
+        assert item == index // 100
+        assert torch.equal(window, x[item, :, top : top + 2, left : left + 3])
+        corners.add((top, left))
+    assert len(corners) == 9
+
+
+def test_zooming_a_ramp_gives_a_shallower_ramp():
+    slopes = random_zoom(torch.arange(20.0).expand(200, 1, 20), 0.6, seeded()).diff()
+    torch.testing.assert_close(slopes, slopes[..., :1].expand_as(slopes), atol=1e-4, rtol=0)
+    assert 0.6 <= slopes.min() < 0.62
+    assert 0.98 < slopes.max() <= 1
