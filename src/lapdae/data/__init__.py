@@ -1,0 +1,1 @@
+"""Finding, decoding, scaling and batching items."""

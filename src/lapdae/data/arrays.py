@@ -1,0 +1,102 @@
+"""Arrays, tensors, NumPy files and torch datasets as sources."""
+
+import zipfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from lapdae.data.axes import Expected, resolve_axes
+from lapdae.data.source import ItemSource, Source, UnusableItemError, as_tensor
+from lapdae.errors import LapdaeError
+
+T = TypeVar("T")
+
+_VALUES_AT_ONCE = 2**24
+
+
+class ArraySource(Source):
+    """Items of one shape, read by one index operation. Names are row numbers."""
+
+    def __init__(self, title: str, x: Any, y: Any, axes: str | None, expected: Expected | None) -> None:
+        x = _as_array(x)
+        if x.dtype.kind not in "buif" or x.size == 0:
+            raise LapdaeError(f"{title} must hold real numbers, but is a {x.dtype} array of shape {x.shape}.")
+        self._x = _channels_first(x, resolve_axes(x.shape, axes, expected))
+        labels = None if y is None else _label_texts(title, _as_array(y), len(self._x))
+        super().__init__(title, [str(row) for row in range(len(self._x))], labels)
+
+    def read(self, rows: Sequence[int], convert: Callable[[Tensor], T], side: int) -> tuple[list[int], list[T]]:
+        step = max(1, _VALUES_AT_ONCE // self._x[0].size)
+        try:
+            batches = [convert(as_tensor(self._x[list(rows[at : at + step])])) for at in range(0, len(rows), step)]
+        except UnusableItemError as error:
+            raise LapdaeError(f"Each item of {self.title} {error}.") from error
+        return list(rows), batches
+
+
+class DatasetSource(ItemSource):
+    """A map-style torch Dataset whose items are `x` or `(x, label)`."""
+
+    threads = 1  # the caller's code need not be thread-safe
+
+    def __init__(self, dataset: Any, axes: str | None, expected: Expected | None, *, labelled: bool) -> None:
+        if len(dataset) == 0:
+            raise LapdaeError("The dataset is empty: give it at least one item.")
+        self._dataset, self._expected = dataset, expected
+        self._axes = axes and "N" + axes.upper().replace("N", "")
+        labels = None
+        if labelled and isinstance(dataset[0], tuple | list) and len(dataset[0]) > 1:
+            found = np.array([_as_array(dataset[row][1]) for row in range(len(dataset))])
+            labels = _label_texts("The dataset", found, len(dataset))
+        super().__init__("the dataset", [str(row) for row in range(len(dataset))], labels)
+
+    def item(self, row: int, side: int) -> Tensor:
+        entry = self._dataset[row]
+        x = _as_array(entry[0] if isinstance(entry, tuple | list) else entry)[None]
+        return as_tensor(_channels_first(x, resolve_axes(x.shape, self._axes, self._expected))[0])
+
+
+def load_arrays(path: Path) -> tuple[NDArray[Any], NDArray[Any] | None]:
+    """The items of a `.npy` (memory-mapped) or `.npz` file, and its labels if it has any."""
+    try:
+        loaded = np.load(path, mmap_mode="r", allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return loaded, None
+        with loaded:
+            if "x" not in loaded:
+                found = ", ".join(loaded.files) or "nothing"
+                raise LapdaeError(f"{path} has no array named x (it has {found}): save it with np.savez(file, x=...).")
+            return loaded["x"], loaded.get("y")
+    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise LapdaeError(
+            f"{path} is damaged, or holds Python objects: save plain numeric or text arrays with np.save or np.savez."
+        ) from error
+
+
+def _as_array(values: Any) -> NDArray[Any]:
+    if isinstance(values, Tensor):
+        return (values.float() if values.is_floating_point() and values.itemsize < 4 else values).numpy(force=True)
+    return np.asarray(values)
+
+
+def _channels_first(x: NDArray[Any], axes: str) -> NDArray[Any]:
+    """A view of `x` as `(items, channels, *axes)`."""
+    for letter in "NC":
+        if letter not in axes:
+            x, axes = x[None], letter + axes
+    return np.moveaxis(x, [axes.index("N"), axes.index("C")], [0, 1])
+
+
+def _label_texts(title: str, y: NDArray[Any], count: int) -> list[str | None]:
+    """Labels as text, so that classes are matched by name: 1 and 1.0 are one class, and NaN is no label."""
+    if y.shape not in ((count,), (count, 1)):
+        raise LapdaeError(f"{title} has {count} items but labels of shape {y.shape}: give one label for each item.")
+    if y.dtype.kind == "S":
+        y = np.char.decode(y, "utf-8")
+    labels = y.reshape(count).tolist()
+    whole = [int(label) if isinstance(label, float) and label.is_integer() else label for label in labels]
+    return [None if label in (None, "") or label != label else str(label) for label in whole]

@@ -1,0 +1,64 @@
+"""Which axis of an array counts items, which holds channels, and which the pyramid runs along."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from lapdae.errors import LapdaeError
+
+_FEW = 4  # an axis this short holds channels
+_LONGEST_PICTURE = 4  # beyond this aspect ratio an item is as likely a series with many channels
+_SPACE = {1: "T", 2: "HW", 3: "DHW"}
+
+
+class Expected(NamedTuple):
+    """What a trained model takes. It settles shapes that would otherwise be ambiguous."""
+
+    rank: int
+    channels: int
+
+
+def resolve_axes(shape: Sequence[int], axes: str | None, expected: Expected | None) -> str:
+    """One letter for each axis: N counts items, C holds channels, and T, D, H and W are time and space."""
+    shown = " x ".join(map(str, shape))
+    if axes is not None:
+        axes = axes.upper()
+        rank = sum(letter in "TDHW" for letter in axes)
+        if len(axes) != len(shape) or len(set(axes)) != len(axes) or set(axes) - set("NCTDHW") or rank not in _SPACE:
+            raise LapdaeError(
+                f"--axes {axes} does not fit an array of {shown}: give each axis its own letter, "
+                "N for items, C for channels, and one to three of T, D, H and W."
+            )
+        return axes
+    readings = _plausible(shape[1:]) if expected is None else _fitting(shape[1:], expected)
+    if len(readings) != 1:
+        choices = (
+            " or ".join(f"--axes {reading}" for reading in readings) or "--axes, such as NHWC or, for one item, HW"
+        )
+        raise LapdaeError(f"Cannot tell what the axes of an array of {shown} are: pass {choices}.")
+    return readings[0]
+
+
+def _plausible(item: Sequence[int]) -> list[str]:
+    if len(item) == 1:
+        return ["NT"]
+    if len(item) - 1 not in _SPACE:
+        return []
+    space = _SPACE[len(item) - 1]
+    first, last = f"NC{space}", f"N{space}C"
+    if short := [reading for reading, length in ((first, item[0]), (last, item[-1])) if length <= _FEW]:
+        return short
+    if len(item) == 2 and max(item) <= _LONGEST_PICTURE * min(item):
+        return ["NHW"]
+    return [first, last, *([f"N{_SPACE[len(item)]}"] if len(item) in _SPACE else [])]
+
+
+def _fitting(item: Sequence[int], expected: Expected) -> list[str]:
+    space = _SPACE[expected.rank]
+    if len(item) == expected.rank:
+        # Height x width x 3 is one colour picture far more often than many pictures three pixels wide.
+        return [] if expected.rank > 1 and item[-1] <= _FEW else [f"N{space}"]
+    if len(item) != expected.rank + 1:
+        return []
+    ends = ((f"NC{space}", item[0]), (f"N{space}C", item[-1]))
+    exact = [reading for reading, length in ends if length == expected.channels]
+    return exact or [reading for reading, length in ends if length <= _FEW]

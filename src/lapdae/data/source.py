@@ -1,0 +1,104 @@
+"""What every form of DATA looks like from above."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from lapdae.errors import LapdaeError
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Skipped:
+    name: str
+    reason: str
+
+
+class UnusableItemError(LapdaeError):
+    """One item cannot be used. The others go on without it."""
+
+
+class Source(ABC):
+    """Named items, perhaps labelled, that are read only when asked for."""
+
+    def __init__(self, title: str, names: Sequence[str], labels: Sequence[str | None] | None = None) -> None:
+        self.title = title
+        self.names = names
+        self.labels = [None] * len(names) if labels is None else labels
+        self._reasons: dict[str, str] = {}
+        self._lost = 0
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @property
+    def count(self) -> int:
+        """How many items are not known to be unusable."""
+        return len(self) - self._lost
+
+    @property
+    def skipped(self) -> list[Skipped]:
+        return [Skipped(name, reason) for name, reason in sorted(self._reasons.items())]
+
+    def is_usable(self, row: int) -> bool:
+        return self.names[row] not in self._reasons
+
+    def skip(self, row: int, reason: str) -> None:
+        self._lost += self.is_usable(row)
+        self._reasons[self.names[row]] = reason
+
+    def nothing_usable(self) -> LapdaeError:
+        first = self.skipped[0]
+        return LapdaeError(f"Nothing in {self.title} can be used. For example, {first.name}: {first.reason}")
+
+    @abstractmethod
+    def read(self, rows: Sequence[int], convert: Callable[[Tensor], T], side: int) -> tuple[list[int], list[T]]:
+        """Pass the items at `rows` to `convert`, in one or more batches `(items, channels, *axes)` of their own type.
+
+        Returns the rows that could be read, in order, and the converted batches. Items will be shrunk to `side`,
+        which lets a decoder save work.
+        """
+
+
+class ItemSource(Source):
+    """Items that come one at a time and may differ in size, read by threads."""
+
+    threads = min(os.cpu_count() or 1, 16)
+
+    @abstractmethod
+    def item(self, row: int, side: int) -> Tensor:
+        """One item as `(channels, *axes)`."""
+
+    def read(self, rows: Sequence[int], convert: Callable[[Tensor], T], side: int) -> tuple[list[int], list[T]]:
+        def attempt(row: int) -> T | UnusableItemError:
+            try:
+                return convert(self.item(row, side)[None])  # converted here, so full-size items never pile up
+            except UnusableItemError as error:
+                return UnusableItemError(str(error))  # a fresh one, whose traceback holds no pixels
+
+        kept, batches = [], []
+        with ThreadPoolExecutor(self.threads) as pool:
+            for row, result in zip(rows, pool.map(attempt, rows), strict=True):
+                if isinstance(result, UnusableItemError):
+                    self.skip(row, str(result))
+                else:
+                    kept.append(row)
+                    batches.append(result)
+        return kept, batches
+
+
+def as_tensor(values: ArrayLike | Tensor) -> Tensor:
+    """Numbers in their own type, whatever their byte order, strides or device."""
+    if isinstance(values, Tensor):
+        return values.detach().cpu()
+    array = np.asarray(values)
+    return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))
