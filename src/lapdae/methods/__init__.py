@@ -1,0 +1,1 @@
+"""The pretraining methods: how networks, objectives and the loop are put together."""

@@ -1,0 +1,50 @@
+"""Fitting the papers' autoencoders: end to end, or one layer at a time."""
+
+import torch
+from torch import Generator, Tensor
+
+from lapdae.config import AutoencoderRecipe
+from lapdae.methods.run import Run, part_way
+from lapdae.networks.autoencoders import Decoder
+from lapdae.networks.encoder import Encoder
+from lapdae.objectives.denoising import Denoising, corruption_for
+from lapdae.ops.windows import random_windows
+from lapdae.training.loop import Schedule, train
+from lapdae.training.randomness import Shuffler
+
+
+def fit_autoencoder(
+    encoder: Encoder, decoder: Decoder, recipe: AutoencoderRecipe, run: Run, deadline: float | None
+) -> AutoencoderRecipe:
+    """Returns the recipe with the numbers of steps that were taken."""
+    shuffler = Shuffler(len(run.reader.source), recipe.batch, run.seed)
+    size = run.reader.shape[1:]
+    window = [min(length, round(recipe.crop ** (2 / len(size)) * (2 if len(size) == 3 else 1))) for length in size]
+
+    def batch_at(step: int, generator: Generator) -> Tensor:
+        x = run.reader.read(shuffler(step).tolist()).x.to(run.hardware.device)
+        return x if tuple(window) == size else random_windows(x, window, 1, generator)
+
+    objectives = _objectives(encoder, decoder, recipe)
+    taken = []
+    for index, (task, objective) in enumerate(objectives.items()):
+        steps = min(recipe.steps[index % len(recipe.steps)], recipe.epochs * shuffler.steps_per_epoch)
+        schedule = Schedule(
+            recipe.learning_rate, steps, part_way(deadline, 1 / (len(objectives) - index)), recipe.decay
+        )
+        run.outcomes.append(train(objective, batch_at, schedule, run.hardware, run.seed, task))
+        taken.append(run.outcomes[-1].steps)
+    return recipe.changed(steps=taken, epochs=max(recipe.epochs, -(-max(taken) // shuffler.steps_per_epoch)))
+
+
+def _objectives(encoder: Encoder, decoder: Decoder, recipe: AutoencoderRecipe) -> dict[str, torch.nn.Module]:
+    corruptions = [corruption_for(noise) for noise in recipe.noise]
+    weigh_bands = recipe.loss == "bands"
+    if not recipe.greedy:
+        return {"Training": Denoising(encoder, decoder, corruptions, weigh_bands=weigh_bands)}
+    return {
+        f"Layer {index + 1}": Denoising(
+            stage.module, Decoder([up]), corruptions, below=encoder.first(index), weigh_bands=weigh_bands
+        )
+        for index, (stage, up) in enumerate(zip(encoder.stages, decoder.stages, strict=True))
+    }

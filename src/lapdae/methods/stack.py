@@ -1,0 +1,108 @@
+"""Fitting the stack: each stage in turn, on patches of the frozen stages below it."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Generator, Tensor
+
+from lapdae.config import SparseStage, StackRecipe
+from lapdae.methods.run import Run, part_way
+from lapdae.networks.encoder import Encoder
+from lapdae.networks.stack import SparseCoder
+from lapdae.objectives.denoising import corruption_for
+from lapdae.objectives.sparse import WinnersTakeAll
+from lapdae.ops.whitening import principal_components
+from lapdae.ops.windows import random_windows
+from lapdae.training.loop import Schedule, train
+
+_MOST_PATCHES_EACH = 256
+_WHITENING_VALUES = 2**26
+_FLAT = 0.3  # patches fainter than this share of the mean norm are not blown up to unit length
+
+
+def fit_stack(encoder: Encoder, recipe: StackRecipe, run: Run, deadline: float | None) -> StackRecipe:
+    """Returns the recipe with the numbers of steps that were taken."""
+    settled = []
+    for index, (settings, stage) in enumerate(zip(recipe.stages, encoder.stages, strict=True)):
+        coder, task = stage.module, f"Stage {index + 1}"
+        assert isinstance(coder, SparseCoder)
+        _fit_whitening(coder, settings, recipe, _lower_maps(encoder, index, recipe, run, task), run.generator(task))
+        pairs = _patch_pairs(coder, encoder, index, recipe, run, task)
+        # Lower stages have few filters, and leave most of the time to the patches and filters above them.
+        share = settings.filters / sum(later.filters for later in recipe.stages[index:])
+        schedule = Schedule(recipe.learning_rate, settings.steps, part_way(deadline, share))
+        settled.append(settings.changed(steps=_fit_filters(coder, settings, pairs, recipe.batch, schedule, run, task)))
+    return recipe.changed(stages=settled)
+
+
+def _lower_maps(encoder: Encoder, index: int, recipe: StackRecipe, run: Run, task: str) -> Tensor:
+    """What the stages below make of a few clean items: `(items, channels, *axes)`."""
+    shapes = [run.reader.shape, *((stage.channels, *stage.size) for stage in encoder.stages)]
+    items = min(recipe.items // 4 + 1, _WHITENING_VALUES // math.prod(shapes[index]) + 1, run.reader.source.count)
+    below = encoder.first(index)
+    return torch.cat([below(chunk) for x in run.sample(items, f"{task}: whitening") for chunk in encoder.chunks(x)])
+
+
+def _fit_whitening(
+    coder: SparseCoder, settings: SparseStage, recipe: StackRecipe, maps: Tensor, generator: Generator
+) -> None:
+    each = _patches_each(recipe.patches // 4 + 1, len(maps))
+    if coder.mix is not None:
+        points = random_windows(maps, [1] * len(coder.patch), each, generator).flatten(1)
+        coder.mix.weight.copy_(principal_components(points - points.mean(0), coder.mix.out_features).directions.T)
+    patches = random_windows(coder.mixed(maps), coder.patch, each, generator).flatten(1)
+    mean = patches.mean(0)
+    patches -= mean
+    whitening = principal_components(patches, coder.whiten.out_channels).whitening(settings.whitening_floor)
+    coder.whiten.weight.copy_(whitening.T.reshape(coder.whiten.weight.shape))
+    assert coder.whiten.bias is not None
+    coder.whiten.bias.copy_(-mean @ whitening)
+    coder.floor.copy_((_FLAT * (patches @ whitening).norm(dim=1).mean()).square().clamp(min=1e-6))
+
+
+def _patch_pairs(coder: SparseCoder, encoder: Encoder, index: int, recipe: StackRecipe, run: Run, task: str) -> Tensor:
+    """Whitened patches of clean and corrupted items, at the same places: `(patches, 2, components)`."""
+    below, generator = encoder.first(index), run.generator(task, "patches")
+    corruptions = [corruption_for(noise) for noise in recipe.noise]
+    items = min(recipe.items, run.reader.source.count)
+    each = _patches_each(recipe.patches, items * len(corruptions))
+    pairs = []
+    for x in run.sample(items, f"{task}: patches"):
+        for corrupt in corruptions:
+            for clean, corrupted in zip(encoder.chunks(x), encoder.chunks(corrupt(x, generator)), strict=True):
+                with run.hardware.autocast():
+                    maps = below(clean), below(corrupted)
+                windows = random_windows(torch.cat([coder.mixed(m) for m in maps], 1), coder.patch, each, generator)
+                patches = windows.reshape(len(windows), 2, -1)
+                pairs.append(coder.normalised(F.linear(patches, coder.whiten.weight.flatten(1), coder.whiten.bias)))
+    return torch.cat(pairs)
+
+
+def _fit_filters(
+    coder: SparseCoder, settings: SparseStage, pairs: Tensor, batch: int, schedule: Schedule, run: Run, task: str
+) -> int:
+    def batch_at(step: int, generator: Generator) -> Tensor:
+        return pairs[torch.randint(len(pairs), (batch,), generator=generator, device=pairs.device)]
+
+    objective = WinnersTakeAll(
+        _first_filters(pairs[:, 0], settings.filters, run.generator(task, "start")), settings.winners
+    )
+    outcome = train(objective, batch_at, schedule, run.hardware, run.seed, task)
+    run.outcomes.append(outcome)
+    coder.filters.copy_(F.normalize(objective.filters, dim=1))
+    responses = batch_at(0, run.generator(task, "threshold"))[:, 0] @ coder.filters.T
+    coder.threshold.copy_(settings.threshold * responses.std(correction=0))
+    return outcome.steps
+
+
+def _first_filters(patches: Tensor, count: int, generator: Generator) -> Tensor:
+    """Patches drawn by their distance from the median, which passes over blank background, and jittered apart."""
+    odds = (patches - patches[:4096].median(0).values).square_().sum(1) + 1e-12
+    drawn = patches[torch.multinomial(odds, count, count > len(patches), generator=generator)]
+    jitter = torch.randn(drawn.shape, generator=generator, device=drawn.device)
+    return F.normalize(drawn + 0.1 * F.normalize(jitter, dim=1), dim=1)
+
+
+def _patches_each(patches: int, items: int) -> int:
+    return min(-(-patches // items), _MOST_PATCHES_EACH)

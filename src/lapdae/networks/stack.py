@@ -1,0 +1,67 @@
+"""The stack: sparse convolutional autoencoders on whitened patches, as an ordinary module."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from lapdae.config import SparseStage, StackRecipe
+from lapdae.networks.encoder import Encoder, Stage
+from lapdae.networks.layers import CONVOLUTION
+from lapdae.ops.pooling import gaussian_pool
+
+_SHRINK = 0.72  # a stage that is not the last pools an axis of n positions to n ** 0.72
+_DENSE_POSITIONS = 72**2  # beyond this many, a stage looks at every other position
+
+
+class SparseCoder(nn.Module):
+    """Mix channels, whiten and normalise each patch, compare it with the filters, rectify, pool, take the root."""
+
+    floor: Tensor  # added to a patch's squared norm, so that flat patches stay small
+    threshold: Tensor
+
+    def __init__(self, settings: SparseStage, inputs: int, size: tuple[int, ...], grid: int | None) -> None:
+        super().__init__()
+        channels = min(settings.channels, inputs)
+        strides = [2 if math.prod(size) > _DENSE_POSITIONS and length > 16 else 1 for length in size]
+        self.patch = tuple(min(settings.patch + step - 1, length) for step, length in zip(strides, size, strict=True))
+        positions = [(n - patch) // step + 1 for n, patch, step in zip(size, self.patch, strides, strict=True)]
+        components = min(settings.components, channels * math.prod(self.patch))
+        self.grid = tuple(min(grid, n) if grid else round(n**_SHRINK) for n in positions)
+        self.peak = settings.filters * math.prod(positions)
+        self.pool_width = settings.pool_width
+
+        self.mix = nn.Linear(inputs, channels, bias=False) if channels < inputs else None
+        self.whiten = CONVOLUTION[len(size)](channels, components, self.patch, tuple(strides))  # type: ignore[arg-type]
+        self.filters = nn.Parameter(F.normalize(torch.randn(settings.filters, components), dim=1))
+        self.register_buffer("floor", torch.tensor(1e-2))
+        self.register_buffer("threshold", torch.tensor(0.0))
+
+    def mixed(self, x: Tensor) -> Tensor:
+        return x if self.mix is None else self.mix(x.movedim(1, -1)).movedim(-1, 1)
+
+    def normalised(self, patches: Tensor) -> Tensor:
+        """Whitened patches `(..., components)` at about unit length."""
+        return patches * torch.rsqrt(torch.linalg.vector_norm(patches, dim=-1, keepdim=True).square() + self.floor)
+
+    def forward(self, x: Tensor) -> Tensor:
+        # Whitening lifts faint directions that bfloat16 would round away.
+        with torch.autocast(x.device.type, enabled=False):
+            patches = self.normalised(self.whiten(self.mixed(x.float())).movedim(1, -1))  # (batch, *axes, components)
+        responses = F.linear(patches, self.filters)  # (batch, *axes, filters)
+        above = self._pooled((responses - self.threshold).relu_())
+        below = -self._pooled(responses.add_(self.threshold).clamp_(max=0))  # in place: this is the largest map
+        return (torch.cat([above, below], -1).float() + 1e-8).sqrt_().movedim(-1, 1)  # the root is steep at zero
+
+    def _pooled(self, responses: Tensor) -> Tensor:
+        return gaussian_pool(responses.movedim(-1, 1), self.grid, self.pool_width).movedim(1, -1)
+
+
+def stack(recipe: StackRecipe, channels: int, size: tuple[int, ...]) -> Encoder:
+    stages = []
+    for number, settings in enumerate(recipe.stages, 1):
+        coder = SparseCoder(settings, channels, size, recipe.grid if number == len(recipe.stages) else None)
+        channels, size = 2 * settings.filters, coder.grid
+        stages.append(Stage(f"stage{number}", coder, channels, size, coder.peak))
+    return Encoder(stages, recipe.grid)

@@ -1,0 +1,1 @@
+"""What is minimised: modules that map a batch to a dict of losses."""

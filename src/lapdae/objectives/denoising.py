@@ -1,0 +1,63 @@
+"""Equation 1 of the Laplacian paper: restore the clean item from each of its corruptions."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Generator, Tensor, nn
+
+from lapdae.config import Noise
+from lapdae.networks.layers import channels_last
+from lapdae.ops.corruptions import Corruption, GaussianNoise, InPyramid, LaplacianNoise, Masking, SpikeNoise
+from lapdae.ops.pyramid import decompose
+
+_WEIGHTED_BANDS = 4
+
+
+def corruption_for(noise: Noise) -> Corruption:
+    if noise.kind == "gaussian":
+        return LaplacianNoise(noise.strength, noise.levels) if noise.levels > 1 else GaussianNoise(noise.strength)
+    plain = SpikeNoise(noise.strength) if noise.kind == "spike" else Masking(noise.strength)
+    return InPyramid(plain, noise.levels) if noise.levels > 1 else plain
+
+
+class Denoising(nn.Module):
+    """With frozen layers `below`, their output is what gets restored: one step of greedy stacking.
+
+    Beside the loss stand three mean squared errors: ours, that of copying the input, and that of predicting the mean.
+    """
+
+    def __init__(
+        self,
+        encoder: nn.Module,
+        decoder: nn.Module,
+        corruptions: Sequence[Corruption],
+        *,
+        below: nn.Module | None = None,
+        weigh_bands: bool = False,
+    ) -> None:
+        super().__init__()
+        self.encoder, self.decoder = encoder, decoder
+        self.below = nn.Identity() if below is None else below
+        self.corruptions, self.weigh_bands = corruptions, weigh_bands
+
+    def forward(self, x: Tensor, generator: Generator) -> dict[str, Tensor]:
+        with torch.no_grad():
+            versions = torch.cat([corrupt(x, generator) for corrupt in self.corruptions])
+            corrupted = self.below(channels_last(versions))  # (corruptions * batch, channels, *axes)
+            clean = self.below(channels_last(x)).float()
+        restored = self.decoder(self.encoder(corrupted), clean.shape[2:]).float()
+        error = restored.unflatten(0, (-1, len(x))) - clean  # (corruptions, batch, channels, *axes)
+        squared = error.square().mean()
+        loss = _band_loss(error.flatten(0, 1), clean) if self.weigh_bands else squared
+        return {
+            "loss": len(self.corruptions) * loss,
+            "error": squared,
+            "copy_error": (corrupted.unflatten(0, (-1, len(x))) - clean).square().mean(),
+            "mean_error": (clean - clean.mean(0)).square().mean(),
+        }
+
+
+def _band_loss(error: Tensor, clean: Tensor) -> Tensor:
+    """Each band's error over that band's power. Pixel error is nearly all coarse bands, and teaches few edges."""
+    bands = zip(decompose(error, _WEIGHTED_BANDS), decompose(clean - clean.mean(), _WEIGHTED_BANDS), strict=True)
+    return torch.stack([wrong.square().mean() / (right.square().mean() + 1e-4) for wrong, right in bands]).mean()

@@ -1,0 +1,1 @@
+"""The one loop, the hardware it runs on, and its randomness."""

@@ -1,0 +1,51 @@
+"""The fastest safe way to compute on this machine."""
+
+import ctypes
+import functools
+import os
+import platform
+from dataclasses import dataclass
+
+import torch
+
+from lapdae.errors import LapdaeError
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    bfloat16: bool
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16)
+
+
+def detect() -> Hardware:
+    """A GPU if there is one, and bfloat16 where it is native. `LAPDAE_DEVICE` and `LAPDAE_BFLOAT16` overrule."""
+    _keep_freed_memory()
+    best = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    name = os.environ.get("LAPDAE_DEVICE") or best
+    try:
+        device = torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError) as error:
+        raise LapdaeError(f"LAPDAE_DEVICE={name} is not a device of this machine: try {best}.") from error
+    forced = os.environ.get("LAPDAE_BFLOAT16")
+    return Hardware(device, forced != "0" if forced else _has_bfloat16(device))
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    # Elsewhere torch emulates it, many times slower than float32.
+    return device.type == "cpu" and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """glibc returns each large tensor to the kernel, and faulting its pages in again costs more than a ReLU does."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 2**27)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**29)
