@@ -1,0 +1,31 @@
+"""Learn features from your own unlabelled data in minutes."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from lapdae.errors import LapdaeError
+
+if TYPE_CHECKING:
+    from lapdae.config import load_recipe
+    from lapdae.jobs.demo import demo
+    from lapdae.jobs.embed import embed
+    from lapdae.jobs.predict import predict
+    from lapdae.jobs.pretrain import pretrain
+    from lapdae.jobs.probe import probe
+    from lapdae.model.model import Model, load
+
+__version__ = "0.1.0"
+__all__ = ["LapdaeError", "Model", "demo", "embed", "load", "load_recipe", "predict", "pretrain", "probe"]
+
+_HOMES = {"Model": "model.model", "load": "model.model", "load_recipe": "config"}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `lapdae --help` does not wait for torch."""
+    if name not in __all__:
+        raise AttributeError(f"module 'lapdae' has no attribute '{name}'")
+    return getattr(import_module(f"lapdae.{_HOMES.get(name, f'jobs.{name}')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from lapdae.cli.app import main
+
+main()

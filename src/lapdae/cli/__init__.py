@@ -1,0 +1,1 @@
+"""Commands, progress and tables: the only place that prints."""

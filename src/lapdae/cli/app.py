@@ -1,0 +1,189 @@
+"""The `lapdae` command. Each sub-command is a thin call of one public function."""
+
+import sys
+import time
+from dataclasses import asdict
+from json import dumps
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+from cyclopts import App, CycloptsError, Parameter
+
+import lapdae
+from lapdae.cli.display import say, show, showing_progress
+
+app = App(
+    name="lapdae",
+    help="Learn features from your own unlabelled data in minutes, then put them to work.",
+    version=lapdae.__version__,
+    default_parameter=Parameter(negative=()),
+    result_action="return_value",
+)
+
+Json = Annotated[bool, Parameter(help="Print one JSON object on standard output.", show_default=False)]
+Force = Annotated[bool, Parameter(help="Replace the output if it exists.", show_default=False)]
+Axes = Annotated[str | None, Parameter(help="An array's axes, such as NHWC or NCT, where its shape leaves doubt.")]
+Seed = Annotated[int, Parameter(help="The same seed gives the same result.")]
+ModelFile = Annotated[Path, Parameter(help="A model file.")]
+Data = Annotated[str, Parameter(help="A folder or file of images, a .npy or .npz file, or a set such as mnist:train.")]
+
+
+@app.command(sort_key=0)
+def demo(*, out: Path = Path("lapdae-demo"), force: Force = False, json: Json = False) -> None:
+    """Pretrain on digits, classify them from a few labels, and draw the result. Downloads nothing.
+
+    Parameters
+    ----------
+    out
+        The folder for the model and the picture.
+    """
+    with showing_progress():
+        summary = lapdae.demo(out, force=force)
+    lines = {name: f"{score:.1%}" for name, score in summary["accuracies"].items()}
+    heading = {"Accuracy": f"on {summary['test_count']:,} unseen digits, from {summary['labels']} labels"}
+    show(summary, {**heading, **lines, "Picture": summary["picture"], "Model": summary["model"]}, as_json=json)
+
+
+@app.command(sort_key=1)
+def pretrain(
+    data: Data,
+    /,
+    *,
+    out: Path,
+    recipe: str = "stack",
+    minutes: float | None = None,
+    seed: Seed = 0,
+    axes: Axes = None,
+    force: Force = False,
+    json: Json = False,
+) -> None:
+    """Learn features from unlabelled data.
+
+    Parameters
+    ----------
+    out
+        The model file to write, such as model.safetensors.
+    recipe
+        stack, lapdae, dae or cae; a TOML file; or a model file whose settings are to be repeated.
+    minutes
+        Size the model and its training to take this long on this machine.
+    """
+    start = time.perf_counter()
+    job = lapdae.pretrain  # importing torch counts against the minutes
+    if minutes is not None:
+        minutes = max(minutes - (time.perf_counter() - start) / 60, minutes / 10)
+    with showing_progress():
+        summary = job(data, out=out, recipe=recipe, seed=seed, minutes=minutes, axes=axes, force=force).summary
+    lines = {"Items": f"{summary['count']:,}, as {' x '.join(map(str, summary['shape']))}"}
+    for part in summary["training"]:
+        if part["steps"]:
+            baselines = f"copying the input: {part['copy_error']:.3g}; predicting the mean: {part['mean_error']:.3g}"
+            lines[part["part"]] = f"error {part['error']:.3g} after {part['steps']:,} steps ({baselines})"
+    show({**summary, "out": str(out)}, {**lines, "Model": f"{out}, in {summary['seconds']:.0f} s"}, as_json=json)
+
+
+@app.command(sort_key=2)
+def embed(
+    model: ModelFile,
+    data: Data,
+    /,
+    *,
+    out: Path,
+    layer: str | None = None,
+    axes: Axes = None,
+    force: Force = False,
+    json: Json = False,
+) -> None:
+    """Write a row of numbers for each item, suited to cosine search.
+
+    Parameters
+    ----------
+    out
+        A .npz file (embeddings and names) or a .csv file.
+    layer
+        Give this layer's features, such as stage1 or conv3, instead of the compact embedding.
+    """
+    with showing_progress():
+        result = lapdae.embed(model, data, out=out, layer=layer, axes=axes, force=force)
+    count, dimensions = result.embeddings.shape
+    summary = {"count": count, "dimensions": dimensions, "skipped": list(map(asdict, result.skipped)), "out": str(out)}
+    show(summary, {"Embeddings": f"{count:,} x {dimensions:,} in {out}"}, as_json=json)
+
+
+@app.command(sort_key=3)
+def probe(
+    model: ModelFile,
+    train: Data,
+    /,
+    *,
+    test: str | None = None,
+    labels: int | None = None,
+    out: Path | None = None,
+    seed: Seed = 0,
+    axes: Axes = None,
+    force: Force = False,
+    json: Json = False,
+) -> None:
+    """Fit a linear classifier on the frozen features, and score it beside a kNN.
+
+    Parameters
+    ----------
+    test
+        Labelled data to score on. Without it, part of TRAIN is held out.
+    labels
+        Train on this many labelled items in all, balanced over classes.
+    out
+        Save the classifier as a model file.
+    """
+    with showing_progress():
+        summary = lapdae.probe(
+            model, train, test=test, labels=labels, out=out, seed=seed, axes=axes, force=force
+        ).summary
+    lines = {"Labels": f"{summary['count']:,} in {len(summary['classes']):,} classes"}
+    if summary["test_count"]:
+        lines["Accuracy"] = f"{summary['accuracy']:.2%} on {summary['test_count']:,} {summary['scored_on']} items"
+        lines["kNN accuracy"] = f"{summary['knn_accuracy']:.2%}"
+    else:
+        lines["Accuracy"] = "not measured: no class has a second item to hold out"
+    if summary["unknown_classes"]:
+        lines["Never trained on"] = ", ".join(summary["unknown_classes"])
+    lines["Mirror images"] = "count as the same" if summary["mirror"] else "count as different"
+    show(summary, lines | ({"Classifier": str(out)} if out else {}), as_json=json)
+
+
+@app.command(sort_key=4)
+def predict(
+    model: ModelFile, data: Data, /, *, out: Path, axes: Axes = None, force: Force = False, json: Json = False
+) -> None:
+    """Label new items with a classifier from `probe`.
+
+    Parameters
+    ----------
+    out
+        A .csv file for the columns name, label and confidence.
+    """
+    with showing_progress():
+        result = lapdae.predict(model, data, out=out, axes=axes, force=force)
+    summary = {"count": len(result.names), "skipped": list(map(asdict, result.skipped)), "out": str(out)}
+    show(summary, {"Predictions": f"{len(result.names):,} in {out}"}, as_json=json)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else arguments
+
+    def fail(message: str, status: int = 2) -> NoReturn:
+        say(f"lapdae: {message}")
+        if "--json" in arguments:
+            print(dumps({"error": message}))
+        sys.exit(status)
+
+    try:
+        app(arguments, exit_on_error=False, print_error=False)
+    except CycloptsError as error:
+        fail(f"{' '.join(str(error).split())} See --help.")
+    except lapdae.LapdaeError as error:
+        fail(str(error))
+    except OSError as error:  # a full disk, a missing permission
+        fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}.")
+    except KeyboardInterrupt:
+        fail("Interrupted.", 130)

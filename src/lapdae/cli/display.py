@@ -1,0 +1,75 @@
+"""Progress on standard error, and results on standard output. Users' text is never read as markup."""
+
+import json
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from lapdae.progress import listening
+
+_LOG_SECONDS = 15
+_LISTED_SKIPS = 20
+
+
+def say(message: str) -> None:
+    print(_printable(message), file=sys.stderr, flush=True)
+
+
+def show(summary: Mapping[str, Any], lines: Mapping[str, str], *, as_json: bool) -> None:
+    """The whole `summary` as JSON, or else `lines` as a table. Skipped items are named either way."""
+    skipped = summary.get("skipped", [])
+    for item in skipped[:_LISTED_SKIPS]:
+        say(f"Skipped {item['name']}: {item['reason']}")
+    if len(skipped) > _LISTED_SKIPS:
+        say(f"Skipped {len(skipped) - _LISTED_SKIPS:,} more; --json lists them all.")
+    if as_json:
+        print(json.dumps(summary))
+        return
+    width = max(map(len, lines))
+    for name, value in lines.items():
+        print(_printable(f"{name:<{width}}  {value}"))
+
+
+@contextmanager
+def showing_progress() -> Iterator[None]:
+    """A bar with the time remaining on a terminal; an occasional line in a log."""
+    if not sys.stderr.isatty():
+        with listening(_Log()):
+            yield
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = progress.TextColumn("{task.description}", markup=False), progress.BarColumn()
+    remaining = progress.TaskProgressColumn(), progress.TimeRemainingColumn(), progress.TextColumn("left")
+    with progress.Progress(*columns, *remaining, console=Console(stderr=True), transient=True) as bars:
+        bar = bars.add_task("Starting", total=None)
+
+        def update(task: str, done: int, total: int) -> None:
+            if task != bars.tasks[0].description or done < bars.tasks[0].completed:
+                bars.reset(bar, description=task, total=total)
+            bars.update(bar, completed=done, total=total)
+
+        with listening(update):
+            yield
+
+
+class _Log:
+    def __init__(self) -> None:
+        self._task = ""
+        self._started = self._spoke = time.monotonic()
+
+    def __call__(self, task: str, done: int, total: int) -> None:
+        now = time.monotonic()
+        if task != self._task or done == 0:
+            self._task, self._started = task, now
+        elif now - self._spoke > _LOG_SECONDS and done < total:
+            self._spoke = now
+            say(f"{task}: {done / total:.0%}, {(now - self._started) * (total - done) / done:.0f} s left")
+
+
+def _printable(text: str) -> str:
+    """File names may hold line breaks, terminal escapes or bytes that are not text."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

@@ -1,0 +1,1 @@
+"""Probes, neighbours and the choice of labelled items."""

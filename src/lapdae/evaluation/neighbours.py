@@ -1,0 +1,35 @@
+"""Cosine nearest neighbours among rows of unit length."""
+
+import torch
+from torch import Tensor
+
+_CHOICES = (1, 3, 5, 10, 20, 40)
+_TRIAL_QUERIES = 4096
+_SIMILARITIES_AT_ONCE = 2**24
+_TEMPERATURE = 0.1
+
+
+def nearest(queries: Tensor, rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """The cosines and indices `(queries, k)` of the nearest rows, best first; all the rows if there are fewer."""
+    parts = [(part @ rows.T).topk(min(k, len(rows))) for part in queries.split(_SIMILARITIES_AT_ONCE // len(rows) + 1)]
+    return torch.cat([part.values for part in parts]), torch.cat([part.indices for part in parts])
+
+
+class NeighbourVote:
+    """A weighted kNN classifier. `k` is the one that best labels training rows, each without its own vote."""
+
+    def __init__(self, rows: Tensor, labels: Tensor, classes: int) -> None:
+        self._rows, self._labels, self._classes = rows, labels, classes
+        cosines, indices = nearest(rows[:_TRIAL_QUERIES], rows, max(_CHOICES) + 1)
+        own = indices == torch.arange(len(indices), device=rows.device)[:, None]
+        others = own.int().argsort(dim=1, stable=True)[:, :-1]
+        cosines, indices = cosines.gather(1, others), indices.gather(1, others)
+        truth = labels[: len(indices)]
+        self.k = max(_CHOICES, key=lambda k: int((self._vote(cosines[:, :k], indices[:, :k]) == truth).sum()))
+
+    def __call__(self, queries: Tensor) -> Tensor:
+        return self._vote(*nearest(queries, self._rows, self.k))
+
+    def _vote(self, cosines: Tensor, indices: Tensor) -> Tensor:
+        votes = cosines.new_zeros((len(cosines), self._classes))
+        return votes.scatter_add_(1, self._labels[indices], (cosines / _TEMPERATURE).exp()).argmax(1)

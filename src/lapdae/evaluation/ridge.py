@@ -1,0 +1,116 @@
+"""The linear probe: ridge regression from standardised features to one-hot classes.
+
+A pilot of a few thousand items is solved exactly, which gives every setting its leave-one-out error at no extra cost.
+Its principal components then precondition conjugate gradients over all the items, which need about ten passes.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from lapdae.evaluation.spool import Spool, spooling
+from lapdae.networks.heads import Affine
+from lapdae.ops.whitening import components_of, spread_of
+from lapdae.progress import report
+
+PILOT_ITEMS = 2048
+_PENALTIES = torch.logspace(-2.5, 1.5, 17).tolist()  # for rows whose mean squared length is 1
+_PRECONDITIONED = 1024
+_TOLERANCE = 0.02
+_MOST_PASSES = 40
+
+
+class Pilot:
+    """The settings of the probe, each judged on training items that were left out one at a time."""
+
+    def __init__(self, features: Tensor, labels: Tensor, classes: int) -> None:
+        self.classes, self.count = classes, len(features)
+        self.mean, self.spread = features.mean(0), spread_of(features)
+        self.rows = self.standardised(features)
+        self._power = float(torch.linalg.vector_norm(self.rows, dim=1).square().mean()) or 1.0
+        self._values, self._vectors = components_of(self.rows @ self.rows.T, self.count)
+
+        targets = F.one_hot(labels, classes).float()
+        centred = targets - targets.mean(0)
+        along = self._vectors.T @ centred
+        residuals = []
+        for penalty in _PENALTIES:
+            shrink = self._values / (self._values + penalty * self._power)
+            leverage = 1 / self.count + self._vectors.square() @ shrink
+            residuals.append((centred - self._vectors @ (shrink[:, None] * along)) / (1 - leverage[:, None]))
+        errors = torch.stack([residual.square().mean() for residual in residuals]).nan_to_num(torch.inf)
+        best = int(errors.argmin())
+        self.error, self.penalty = float(errors[best]), _PENALTIES[best] * self._power
+        self.sharpness = _sharpness((targets - residuals[best]).nan_to_num(), labels)
+
+    def standardised(self, features: Tensor) -> Tensor:
+        return (features - self.mean).div_(self.spread)
+
+    def preconditioner(self, items: int) -> tuple[Tensor, Tensor]:
+        """Directions `(count, dimensions)`, and the share to take off each so that none stands above the rest."""
+        values = self._values[:_PRECONDITIONED]
+        directions = (self._vectors[:, :_PRECONDITIONED] * values.rsqrt().nan_to_num(posinf=0)).T @ self.rows
+        curvatures = values * (items / self.count) + self.penalty
+        return directions, 1 - curvatures[-1] / curvatures
+
+
+def solve(spool: Spool, labels: Tensor, pilot: Pilot) -> Affine:
+    """The head that maps features to calibrated logits. Classes run along the first axis, which multiplies faster."""
+    device = pilot.mean.device
+    length = max(64, pilot.classes, 2**20 // spool.dimensions) * (1 if device.type == "cpu" else 32)
+    share = labels.bincount(minlength=pilot.classes) / len(labels)
+    residual = pilot.mean.new_zeros((pilot.classes, spool.dimensions))
+    mean = torch.zeros_like(pilot.mean)
+    for rows, classes in zip(spool.chunks(length, device), labels.split(length), strict=True):
+        residual.addmm_((F.one_hot(classes, pilot.classes) - share).T, rows)
+        mean += rows.sum(0) / spool.count
+
+    def curvature_times(steps: Tensor) -> Tensor:
+        product: Tensor = pilot.penalty * steps - spool.count * torch.outer(steps @ mean, mean)
+        for rows in spool.chunks(length, device):
+            product.addmm_(F.linear(rows, steps).T, rows)
+        return product
+
+    directions, excess = pilot.preconditioner(spool.count)
+
+    def preconditioned(gradient: Tensor) -> Tensor:
+        return gradient - (F.linear(gradient, directions) * excess) @ directions
+
+    weights = torch.zeros_like(residual)
+    steps = preconditioned(residual)
+    remaining = (residual * steps).sum(1, keepdim=True)
+    enough = _TOLERANCE**2 * remaining
+    for done in range(_MOST_PASSES):
+        if (remaining <= enough).all():
+            break
+        report("Fitting the probe", done, max(done + 1, 10))
+        product = curvature_times(steps)
+        stride = (remaining / (steps * product).sum(1, keepdim=True)).nan_to_num(0, 0, 0)
+        weights += stride * steps
+        residual -= stride * product
+        gradient, before = preconditioned(residual), remaining
+        remaining = (residual * gradient).sum(1, keepdim=True)
+        steps = gradient + (remaining / before).nan_to_num(0, 0, 0) * steps
+    report("Fitting the probe", 1, 1)
+
+    head = Affine(spool.dimensions, pilot.classes).to(device)
+    head.mean.copy_(pilot.mean + mean * pilot.spread)
+    head.matrix.copy_(pilot.sharpness * (weights / pilot.spread).T)
+    head.offset.copy_(pilot.sharpness * share)
+    return head
+
+
+def fit_ridge(features: Tensor, labels: Tensor, classes: int) -> Affine:
+    """The whole probe, for features in random order that are already in memory."""
+    pilot = Pilot(features[:PILOT_ITEMS], labels[:PILOT_ITEMS], classes)
+    with spooling(features.shape[1]) as spool:
+        for rows in features.split(PILOT_ITEMS):
+            spool.append(pilot.standardised(rows))
+        return solve(spool, labels, pilot)
+
+
+def _sharpness(scores: Tensor, labels: Tensor) -> float:
+    """The factor that makes left-out scores the best logits. Smoothing stops a clean sweep from meaning certainty."""
+    factors = torch.logspace(0, 2, 41).tolist()
+    losses = [F.cross_entropy(factor * scores, labels, label_smoothing=1 / (len(labels) + 1)) for factor in factors]
+    return float(factors[int(torch.stack(losses).argmin())])

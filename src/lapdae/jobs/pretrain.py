@@ -1,0 +1,98 @@
+"""From unlabelled data to a model."""
+
+import math
+import time
+from dataclasses import asdict
+
+import torch
+
+from lapdae.config import DEFAULT_RECIPE, Recipe, StackRecipe, load_recipe
+from lapdae.data.opening import Data, open_data
+from lapdae.data.preprocessing import fit_preprocessing
+from lapdae.data.reader import Reader
+from lapdae.errors import LapdaeError
+from lapdae.methods.autoencoder import fit_autoencoder
+from lapdae.methods.budget import plan
+from lapdae.methods.compact import fit_compact
+from lapdae.methods.run import Run, part_way
+from lapdae.methods.stack import fit_stack
+from lapdae.model.file import Description
+from lapdae.model.model import Model, load
+from lapdae.outputs import PathLike, check_output
+from lapdae.training.hardware import detect
+from lapdae.training.randomness import generator_for
+
+_CHECKED_FILES = 20_000  # in a larger folder, the other files are first opened when they are drawn
+
+
+@torch.no_grad()
+def pretrain(
+    data: Data,
+    *,
+    out: PathLike | None = None,
+    recipe: PathLike | Recipe = DEFAULT_RECIPE,
+    seed: int = 0,
+    minutes: float | None = None,
+    axes: str | None = None,
+    force: bool = False,
+) -> Model:
+    """Learn features from `data`, whose labels are never read.
+
+    `recipe` is a name, a TOML file, or a model file whose settings are to be repeated. With `minutes`, the recipe is
+    sized to take that long on this machine, and the model keeps the sizes that were settled on.
+    """
+    start = time.perf_counter()
+    if minutes is not None and not 0 < minutes < math.inf:
+        raise LapdaeError("--minutes must be a number above 0.")
+    deadline = None if minutes is None else start + 60 * minutes
+    if out is not None:
+        check_output(out, force=force, inputs=[data, recipe])
+    is_model = not isinstance(recipe, Recipe) and str(recipe).endswith(".safetensors")
+    settings = load(str(recipe)).recipe if is_model else load_recipe(recipe)
+
+    source = open_data(data, axes)
+    preprocessing = fit_preprocessing(source, settings.size, generator_for(seed, "survey"))
+    run = Run(Reader(source, preprocessing, cache=True), detect(), seed)
+    run.reader.check(run.rows(min(source.count, _CHECKED_FILES)), part_way(deadline, 0.25))
+    _check_variety(run)
+
+    training_deadline = None
+    if deadline is not None:
+        settings, compact_seconds = plan(settings, run, deadline)
+        training_deadline = deadline - compact_seconds
+    model = Model.untrained(Description(recipe=settings, preprocessing=preprocessing, seed=seed))
+    networks = model.networks
+    if isinstance(settings, StackRecipe):
+        settings = fit_stack(networks.encoder, settings, run, training_deadline)
+    else:
+        assert networks.decoder is not None
+        settings = fit_autoencoder(networks.encoder, networks.decoder, settings, run, training_deadline)
+    compact = fit_compact(networks.projection, networks.encoder, settings.compact, run, deadline)
+    if not networks.projection.matrix.isfinite().all() or not networks.projection.matrix.any():
+        raise LapdaeError("The features collapsed, so nothing was saved: lower the recipe's learning_rate.")
+
+    model.description = model.description.model_copy(update={"recipe": settings.changed(compact=compact)})
+    if out is not None:
+        model.save(out, force=force)
+    model.summary = {
+        "count": source.count,
+        "skipped": [asdict(item) for item in source.skipped],
+        "shape": list(run.reader.shape),
+        "features": networks.encoder.dimensions,
+        "training": [{"part": outcome.task, "steps": outcome.steps, **outcome.losses} for outcome in run.outcomes],
+        "recipe": model.recipe.model_dump(mode="json"),
+        "device": str(run.hardware.device),
+        "bfloat16": run.hardware.bfloat16,
+        "seconds": round(time.perf_counter() - start, 2),
+    }
+    return model
+
+
+def _check_variety(run: Run) -> None:
+    source, first = run.reader.source, None
+    for x in run.sample(source.count, "Reading"):
+        first = x[0] if first is None else first
+        if (x != first).any():
+            return
+    fault = "has only one usable item" if source.count == 1 else "has items that are all alike"
+    raise LapdaeError(f"{source.title} {fault}: features are learned from how items differ.")

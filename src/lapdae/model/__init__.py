@@ -1,0 +1,1 @@
+"""Preprocessing and networks as one object, and its file."""

@@ -1,0 +1,138 @@
+"""A trained model: preprocessing and networks, ready for new data."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from lapdae.config import Recipe
+from lapdae.data.opening import Data, open_data
+from lapdae.data.reader import Reader
+from lapdae.data.source import Skipped
+from lapdae.errors import LapdaeError
+from lapdae.model.file import Description, read_model, write_model
+from lapdae.networks.assembly import Networks
+from lapdae.networks.heads import Affine, embedding, unordered
+from lapdae.networks.layers import placed
+from lapdae.outputs import PathLike, check_output
+from lapdae.training.hardware import detect
+from lapdae.training.randomness import seeded
+
+
+class Embeddings(NamedTuple):
+    embeddings: NDArray[np.float32]  # a row for each name
+    names: list[str]
+    skipped: list[Skipped]
+
+
+@dataclass(frozen=True)
+class Predictions:
+    names: list[str]
+    labels: list[str]
+    confidence: NDArray[np.float32]
+    skipped: list[Skipped]
+
+
+class Model:
+    """Made by `pretrain`, `probe` or `load`. `summary` is the report of the call that made it, and is not saved."""
+
+    def __init__(self, description: Description, networks: Networks) -> None:
+        self.description = description
+        self.hardware = detect()
+        self.networks = placed(networks, self.hardware.device).eval()
+        self.summary: dict[str, Any] = {}
+
+    @classmethod
+    def untrained(cls, description: Description) -> "Model":
+        with seeded(description.seed, "weights"):
+            return cls(description, _networks_for(description))
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.description.recipe
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.description.classes
+
+    @property
+    def layers(self) -> list[str]:
+        return list(self.networks.encoder.layers)
+
+    def reader(self, data: Data, axes: str | None = None, *, labelled: bool = False, cache: bool = False) -> Reader:
+        preprocessing = self.description.preprocessing
+        return Reader(open_data(data, axes, preprocessing.expected, labelled=labelled), preprocessing, cache=cache)
+
+    def embed(self, data: Data, *, layer: str | None = None, axes: str | None = None) -> NDArray[np.float32]:
+        """A row for each usable item, in order of name. `lapdae.embed` also gives the names."""
+        result = self.named_embeddings(data, layer=layer, axes=axes)
+        if result.skipped:  # bare rows cannot show which are missing
+            first = result.skipped[0]
+            warnings.warn(f"{len(result.skipped)} skipped, such as {first.name}: {first.reason}", stacklevel=2)
+        return result.embeddings
+
+    def named_embeddings(self, data: Data, *, layer: str | None = None, axes: str | None = None) -> Embeddings:
+        def embed(x: Tensor) -> Tensor:
+            if layer is not None:
+                return self.networks.views(x, False, layer)[0]
+            return embedding(self.networks.projection, self.networks.views(x, self.description.mirror))
+
+        return Embeddings(*self._for_each(self.reader(data, axes), embed, "Embedding"))
+
+    def predict(self, data: Data, *, axes: str | None = None) -> Predictions:
+        """The likeliest class of each usable item."""
+        head = self.networks.head
+        if head is None:
+            raise LapdaeError("This model has no classes: make a classifier with `lapdae probe MODEL TRAIN --out ...`.")
+
+        def best(x: Tensor) -> Tensor:
+            confidence, index = head(unordered(self.networks.views(x, self.description.mirror))).softmax(1).max(1)
+            return torch.stack([index, confidence], 1)
+
+        rows, names, skipped = self._for_each(self.reader(data, axes), best, "Predicting")
+        return Predictions(names, [self.classes[int(index)] for index in rows[:, 0]], rows[:, 1], skipped)
+
+    def save(self, path: PathLike, *, force: bool = False) -> None:
+        write_model(check_output(path, force=force), self.description, self.networks.state_dict())
+
+    @torch.no_grad()
+    def _for_each(
+        self, reader: Reader, compute: Callable[[Tensor], Tensor], task: str
+    ) -> tuple[NDArray[np.float32], list[str], list[Skipped]]:
+        """In float32 on all hardware, so that a row depends on neither the machine nor its batch."""
+        rows = np.empty((0, 0), np.float32)
+        names: list[str] = []
+        for batch in reader.batches(task):
+            part = compute(batch.x).cpu().numpy()
+            if not names:
+                rows = np.empty((len(reader.source), part.shape[1]), np.float32)
+            rows[len(names) : len(names) + len(part)] = part
+            names += [reader.source.names[row] for row in batch.rows]
+        return rows[: len(names)], names, reader.source.skipped
+
+
+def load(model: Model | PathLike) -> Model:
+    """Open a model file. A `Model` is passed through."""
+    if isinstance(model, Model):
+        return model
+    description, weights = read_model(Path(model).expanduser())
+    with torch.random.fork_rng(devices=[]):
+        networks = _networks_for(description)
+    try:
+        networks.load_state_dict(weights)
+    except RuntimeError as error:
+        raise LapdaeError(f"{model} is damaged: its weights do not fit its description. Use another copy.") from error
+    return Model(description, networks)
+
+
+def _networks_for(description: Description) -> Networks:
+    networks = Networks(description.recipe, description.preprocessing.channels, description.preprocessing.size)
+    if description.classes:
+        networks.head = Affine(networks.encoder.dimensions * (1 + description.mirror), len(description.classes))
+    return networks

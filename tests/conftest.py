@@ -1,0 +1,88 @@
+import json
+
+import numpy as np
+import pytest
+from hypothesis import settings
+from PIL import Image
+
+import lapdae
+from lapdae.cli.app import main
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+SMALL = {
+    "stack": """
+        batch = 256
+        patches = 4000
+        compact = { items = 128, dimensions = 16 }
+        stages = [
+            { channels = 16, patch = 5, components = 24, whitening_floor = 0.002, filters = 16, steps = 20 },
+            { channels = 16, components = 24, filters = 32, steps = 20 },
+        ]
+    """,
+    **{
+        name: f"""
+        base = "{name}"
+        widths = {[4, 8, 8] if name == "cae" else [4, 8, 8, 8]}
+        steps = 6
+        compact = {{ items = 128, dimensions = 16 }}
+        """
+        for name in ("lapdae", "dae", "cae")
+    },
+}
+
+
+def stripes(count, size=(20, 20), channels=3, seed=0):
+    """Noisy waves of random phase along the first axis (class 0) or the last (class 1): no linear rule parts them."""
+    random = np.random.default_rng(seed)
+    y = np.arange(count) % 2
+    places = np.indices(size)
+    pitch = 1.3 if len(size) > 1 else 0.5
+    waves = [np.sin((places[-1] * 1.3 if label else places[0] * pitch) + random.uniform(0, 6.3)) for label in y]
+    x = 128 + 70 * np.stack(waves)[..., None] + random.normal(0, 15, (count, *size, channels))
+    return x.clip(0, 255).astype(np.uint8), y
+
+
+def write_folder(root, x, y, classes=("across", "down")):
+    for index, (pixels, label) in enumerate(zip(x, y, strict=True)):
+        (root / classes[label]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(root / classes[label] / f"{index:03}.png")
+    return root
+
+
+@pytest.fixture(scope="session")
+def small(tmp_path_factory):
+    """The path of a small version of each shipped recipe."""
+    folder = tmp_path_factory.mktemp("recipes")
+    for name, text in SMALL.items():
+        (folder / f"{name}.toml").write_text(text)
+    return {name: folder / f"{name}.toml" for name in SMALL}
+
+
+@pytest.fixture(scope="session")
+def model(small):
+    return lapdae.pretrain(stripes(64)[0], recipe=small["stack"])
+
+
+@pytest.fixture(scope="session")
+def model_file(model, tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "model.safetensors"
+    model.save(path)
+    return path
+
+
+@pytest.fixture
+def run(capsys):
+    """Run the command with --json. Gives its exit status, its one JSON object and its messages."""
+
+    def run(*arguments):
+        status = 0
+        try:
+            main([*map(str, arguments), "--json"])
+        except SystemExit as stop:
+            status = stop.code
+        out, err = capsys.readouterr()
+        return status, json.loads(out), err
+
+    return run
