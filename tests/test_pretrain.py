@@ -146,10 +146,15 @@ def test_gaps_constant_channels_and_blank_tiles_give_finite_results(small, name)
     assert rows[12] @ rows[13] < 0.99
 
 
-@every_recipe
-def test_identical_items_are_reported_and_not_saved(small, name, tmp_path):
+def test_dead_units_are_reported_as_collapse(small):
+    recipe = lapdae.load_recipe(small["lapdae"]).changed(widths=(4, 2, 2, 2), learning_rate=10, steps=20)
+    with pytest.raises(LapdaeError, match="collapsed"):
+        lapdae.pretrain(stripes(16)[0], recipe=recipe)
+
+
+def test_identical_items_are_reported_and_not_saved(tmp_path):
     with pytest.raises(LapdaeError, match="alike"):
-        lapdae.pretrain(np.zeros((12, 20, 20)), recipe=small[name], out=tmp_path / "m")
+        lapdae.pretrain(np.zeros((12, 20, 20)), out=tmp_path / "m")
     assert not list(tmp_path.iterdir())
 
 

@@ -5,7 +5,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 from conftest import stripes, write_folder
-from sklearn.linear_model import Ridge, RidgeCV
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import LeaveOneOut, cross_val_predict
 from sklearn.neighbors import KNeighborsClassifier
 
 import lapdae
@@ -27,20 +28,25 @@ def blobs(count, dimensions, classes=4):
 def test_the_probe_agrees_with_scikit_learns_ridge(count, dimensions, monkeypatch):
     monkeypatch.setattr(ridge, "PILOT_ITEMS", 100)
     monkeypatch.setattr(ridge, "_PRECONDITIONED", 40)
+    monkeypatch.setattr(ridge, "_TOLERANCE", 1e-3)
     x, y = blobs(count, dimensions)
     pilot = ridge.Pilot(x[:100], y[:100], 4)
     rows = pilot.standardised(x).double().numpy()
     expected = Ridge(pilot.penalty).fit(rows, F.one_hot(y).numpy()).predict(rows)
-    np.testing.assert_allclose(ridge.fit_ridge(x, y, 4)(x) / pilot.sharpness, expected, atol=0.03)
+    np.testing.assert_allclose(ridge.fit_ridge(x, y, 4)(x) / pilot.sharpness, expected, atol=0.01)
 
 
-def test_the_penalty_is_the_one_that_leave_one_out_prefers():
-    x, y = blobs(150, 80)
+def test_the_pilots_loss_is_that_of_really_leaving_each_item_out():
+    x, y = blobs(80, 40)
     pilot = ridge.Pilot(x, y, 4)
-    penalties = pilot.penalty * 10 ** np.arange(-1, 1.1, 0.25)
-    theirs = RidgeCV(penalties).fit(pilot.standardised(x).double().numpy(), F.one_hot(y).numpy())
-    assert pilot.penalty == pytest.approx(theirs.alpha_)
-    assert pilot.error == pytest.approx(-theirs.best_score_, rel=1e-3)
+
+    def loss(penalty):
+        rows, targets = pilot.standardised(x).double().numpy(), F.one_hot(y).numpy()
+        scores = torch.from_numpy(cross_val_predict(Ridge(penalty), rows, targets, cv=LeaveOneOut()))
+        return float(F.cross_entropy(pilot.sharpness * scores, y, label_smoothing=1 / 81))
+
+    assert pilot.loss == pytest.approx(loss(pilot.penalty), rel=1e-3)
+    assert pilot.loss < loss(pilot.penalty * 10)
 
 
 def test_confidence_is_about_the_chance_of_being_right():
@@ -168,3 +174,14 @@ def test_one_label_a_class_still_gives_a_classifier(model):
 def test_unusable_labels_are_explained(model, y, options, message):
     with pytest.raises(LapdaeError, match=message):
         lapdae.probe(model, (stripes(6)[0], y), **options)
+
+
+def test_a_rare_class_is_scored_even_if_the_labels_use_it_up(model):
+    x = stripes(110)[0][::2]  # all alike, so the rare class cannot be told from the other
+    summary = lapdae.probe(model, (x, np.arange(55) < 10), labels=20).summary
+    assert (summary["count"], summary["test_count"]) == (20, 4)
+
+
+def test_too_little_scratch_space_is_found_before_the_work():
+    with pytest.raises(LapdaeError, match="TMPDIR"), ridge.spooling(10**6, 10**12):
+        pass

@@ -186,3 +186,62 @@ def test_pickled_arrays_are_never_loaded(tmp_path):
 def test_resizing_a_volume_filters_each_axis_like_a_picture():
     x = torch.rand((2, 1, 1, 12, 20), generator=torch.Generator().manual_seed(0))
     torch.testing.assert_close(resize(x.expand(2, 1, 6, 12, 20), (3, 5, 7))[:, :, 1], resize(x[:, :, 0], (5, 7)))
+
+
+def test_bands_written_one_at_a_time_and_a_measured_fourth_band_are_kept(tmp_path):
+    x = np.random.default_rng(0).integers(0, 255, (12, 18, 4), np.uint8)
+    tifffile.imwrite(tmp_path / "whole.tif", x)
+    for band in range(4):
+        tifffile.imwrite(tmp_path / "bands.tif", x[..., band], append=True)
+    for name in ("whole.tif", "bands.tif"):
+        assert np.array_equal(images.read_image(tmp_path / name, 64), x)
+
+
+def test_a_deep_stack_is_not_turned_on_its_side(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", np.zeros((20, 8, 10), np.uint8), imagej=True, metadata={"axes": "ZYX"})
+    assert images.read_image(tmp_path / "a.tif", 64).shape == (8, 10, 20)
+
+
+@pytest.mark.parametrize(("marker", "kind"), [(-9999, np.float32), (-32768, np.int16), (-3.4e38, np.float32)])
+def test_no_data_markers_do_not_set_the_scale(marker, kind):
+    x = stripes(8)[0].astype(kind)
+    x[:, :4] = marker
+    source = open_data(x)
+    seen = source.read(range(8), fit_preprocessing(source, 64, torch.Generator()), 64)[1][0]
+    assert (seen.min(), seen.max()) == pytest.approx((0, 1), abs=0.1)
+
+
+def test_other_units_and_channels_are_refused(model, small):
+    x = stripes(8)[0]
+    with pytest.raises(LapdaeError, match="another scale"):
+        lapdae.pretrain(x / 255, recipe=small["stack"]).embed(x / 1)
+    with pytest.raises(LapdaeError, match="another scale"):
+        model.embed(x.astype(np.uint16) * 12 + 300)
+    with pytest.raises(LapdaeError, match="has 1 channels, but the model takes 2"):
+        lapdae.pretrain(x[..., :2], recipe=small["stack"]).embed(x[..., :1])
+    with pytest.raises(LapdaeError, match="--axes"):
+        model.embed(np.moveaxis(x[0], -1, 0))
+
+
+def test_a_dataset_gives_class_names_repeats_and_survives_a_bad_file(model):
+    class Photos(torch.utils.data.Dataset):
+        classes = ("dog", "cat")
+
+        def __len__(self):
+            return 3
+
+        def __getitem__(self, row):
+            if row == 1:
+                raise OSError("truncated")
+            return torch.rand((3, 20, 20)), row // 2
+
+    assert open_data(Photos(), labelled=True).labels == ["dog", None, "cat"]
+    first, second = lapdae.embed(model, Photos()), lapdae.embed(model, Photos())
+    assert (first.names, first.skipped[0].reason) == (["0", "2"], "cannot be read: truncated")
+    assert np.array_equal(first.embeddings, second.embeddings)
+
+
+@pytest.mark.parametrize(("data", "message"), [({"x": 1}, "Cannot read a dict"), (["a.png"], "not an array")])
+def test_other_python_objects_are_refused_by_name(model, data, message):
+    with pytest.raises(LapdaeError, match=message):
+        model.embed(data)

@@ -85,10 +85,9 @@ class AutoencoderRecipe(Shared):
     network: Literal["basic", "pooled"] = "basic"
     widths: Annotated[tuple[Width, ...], Field(min_length=2)] = (32, 64, 128, 256)
     greedy: bool = False
-    loss: Literal["pixels", "bands"] = "pixels"
     crop: Count = 32  # training sees windows of about crop x crop positions
     epochs: Count = 50
-    steps: tuple[Steps, ...] = (600,)  # at most; one number, or one for each greedy layer
+    steps: tuple[Steps, ...] = (2000,)  # at most; one number, or one for each greedy layer
     decay: bool = True
 
     @model_validator(mode="before")

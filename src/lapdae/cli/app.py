@@ -79,6 +79,8 @@ def pretrain(
         if part["steps"]:
             baselines = f"copying the input: {part['copy_error']:.3g}; predicting the mean: {part['mean_error']:.3g}"
             lines[part["part"]] = f"error {part['error']:.3g} after {part['steps']:,} steps ({baselines})"
+    if summary["dead_share"] > 0.5:
+        lines["Partial collapse"] = f"{summary['dead_share']:.0%} of the last layer's channels never vary"
     show({**summary, "out": str(out)}, {**lines, "Model": f"{out}, in {summary['seconds']:.0f} s"}, as_json=json)
 
 

@@ -1,11 +1,13 @@
 """Arrays, tensors, NumPy files and torch datasets as sources."""
 
 import zipfile
+import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -48,19 +50,39 @@ class DatasetSource(ItemSource):
             raise LapdaeError("The dataset is empty: give it at least one item.")
         self._dataset, self._expected = dataset, expected
         self._axes = axes and "N" + axes.upper().replace("N", "")
-        labels = None
-        if labelled and isinstance(dataset[0], tuple | list) and len(dataset[0]) > 1:
-            found = np.array([_as_array(dataset[row][1]) for row in range(len(dataset))])
-            labels = _label_texts("The dataset", found, len(dataset))
+        labels = self._labels() if labelled else None
         super().__init__("the dataset", [str(row) for row in range(len(dataset))], labels)
 
     def item(self, row: int, side: int) -> Tensor:
-        entry = self._dataset[row]
-        x = _as_array(entry[0] if isinstance(entry, tuple | list) else entry)[None]
+        x = _as_array(self._entry(row)[0])[None]
+        if x.dtype.kind not in "buif":
+            raise UnusableItemError("is not an array of numbers, nor a pair of one and a label")
         return as_tensor(_channels_first(x, resolve_axes(x.shape, self._axes, self._expected))[0])
 
+    def _entry(self, row: int) -> Sequence[Any]:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(row)  # so that random transforms repeat
+            try:
+                entry = self._dataset[row]
+            except OSError as error:
+                raise UnusableItemError(f"cannot be read: {error}") from error
+        return entry if isinstance(entry, tuple | list) else (entry,)
 
-def load_arrays(path: Path) -> tuple[NDArray[Any], NDArray[Any] | None]:
+    def _labels(self) -> list[str | None]:
+        """By name where the dataset has `classes`, as torchvision's do: two folders may number them differently."""
+        names = getattr(self._dataset, "classes", None)
+        labels: list[str | None] = []
+        for row in range(len(self._dataset)):
+            try:
+                entry = self._entry(row)
+            except UnusableItemError:
+                entry = ()
+            label = _label_texts("The dataset", _as_array(entry[1])[None], 1)[0] if len(entry) > 1 else None
+            labels.append(str(names[int(label)]) if names is not None and label and label.isdigit() else label)
+        return labels
+
+
+def load_arrays(path: Path, *, labelled: bool) -> tuple[NDArray[Any], NDArray[Any] | None]:
     """The items of a `.npy` (memory-mapped) or `.npz` file, and its labels if it has any."""
     try:
         loaded = np.load(path, mmap_mode="r", allow_pickle=False)
@@ -70,8 +92,8 @@ def load_arrays(path: Path) -> tuple[NDArray[Any], NDArray[Any] | None]:
             if "x" not in loaded:
                 found = ", ".join(loaded.files) or "nothing"
                 raise LapdaeError(f"{path} has no array named x (it has {found}): save it with np.savez(file, x=...).")
-            return loaded["x"], loaded.get("y")
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+            return loaded["x"], loaded.get("y") if labelled else None
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise LapdaeError(
             f"{path} is damaged, or holds Python objects: save plain numeric or text arrays with np.save or np.savez."
         ) from error

@@ -29,10 +29,10 @@ def resolve_axes(shape: Sequence[int], axes: str | None, expected: Expected | No
                 "N for items, C for channels, and one to three of T, D, H and W."
             )
         return axes
-    readings = _plausible(shape[1:]) if expected is None else _fitting(shape[1:], expected)
+    readings = _plausible(shape[1:]) if expected is None else _fitting(shape, expected)
     if len(readings) != 1:
         choices = (
-            " or ".join(f"--axes {reading}" for reading in readings) or "--axes, such as NHWC or, for one item, HW"
+            " or ".join(f"--axes {reading}" for reading in readings) or "--axes, such as NHWC or, for one item, HWC"
         )
         raise LapdaeError(f"Cannot tell what the axes of an array of {shown} are: pass {choices}.")
     return readings[0]
@@ -52,11 +52,12 @@ def _plausible(item: Sequence[int]) -> list[str]:
     return [first, last, *([f"N{_SPACE[len(item)]}"] if len(item) in _SPACE else [])]
 
 
-def _fitting(item: Sequence[int], expected: Expected) -> list[str]:
-    space = _SPACE[expected.rank]
+def _fitting(shape: Sequence[int], expected: Expected) -> list[str]:
+    item, space = shape[1:], _SPACE[expected.rank]
     if len(item) == expected.rank:
         # Height x width x 3 is one colour picture far more often than many pictures three pixels wide.
-        return [] if expected.rank > 1 and item[-1] <= _FEW else [f"N{space}"]
+        one_item = item[-1] <= _FEW or (expected.channels > 1 and expected.channels in (shape[0], shape[-1]))
+        return [] if one_item else [f"N{space}"]
     if len(item) != expected.rank + 1:
         return []
     ends = ((f"NC{space}", item[0]), (f"N{space}C", item[-1]))

@@ -58,27 +58,37 @@ def _read_picture(path: Path, side: int) -> Pixels:
 def _read_tiff(path: Path, side: int) -> Pixels:
     with tifffile.TiffFile(path) as file:
         series, page = file.series[0], file.pages.first
-        if series.size > MOST_VALUES:
-            raise UnusableItemError(f"holds {series.size:,} values; the limit for one image is {MOST_VALUES:,}")
+        # Bands written one at a time each become a series; thumbnails, which are smaller, are left out.
+        bands = [other for other in file.series if (other.shape, other.dtype) == (series.shape, series.dtype)]
+        if (values := series.size * len(bands)) > MOST_VALUES:
+            raise UnusableItemError(f"holds {values:,} values; the limit for one image is {MOST_VALUES:,}")
         if page.photometric not in (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB):
             return _read_picture(path, side)  # palette, CMYK, YCbCr or inverted: Pillow knows the colours
-        pixels = series.asarray()
+        pixels = series.asarray() if len(bands) == 1 else np.stack([band.asarray() for band in bands])
+        axes = series.axes if len(bands) == 1 else "C" + series.axes
         orientation = page.tags.valueof("Orientation", 1)
     if pixels.ndim == 2:
         pixels = pixels[..., None]
     elif pixels.ndim == 3:
-        named = [series.axes.index(letter) for letter in "SC" if letter in series.axes]
-        pixels = np.moveaxis(pixels, named[0] if named else int(np.argmin(pixels.shape)), -1)
+        named = [axes.index(letter) for letter in "SCZTI" if letter in axes]
+        pixels = np.moveaxis(pixels, named[0] if named else -1 if pixels.shape[2] < min(pixels.shape[:2]) else 0, -1)
     if pixels.ndim != 3 or pixels.shape[-1] > MOST_CHANNELS or pixels.dtype.kind not in "buif":
-        raise UnusableItemError(f"holds a {pixels.dtype} array of shape {series.shape}, not one image")
+        raise UnusableItemError(f"holds a {pixels.dtype} array of shape {pixels.shape}, not one image")
     if pixels.dtype == bool:
         pixels = pixels.astype(np.uint8) * 255
-    # Writers mark any fourth channel as transparency; in deep images it is far more often a measurement.
-    if pixels.dtype == np.uint8 and len(page.extrasamples) == 1 and page.extrasamples[0] in _ALPHAS:
+    if len(page.extrasamples) == 1 and page.extrasamples[0] in _ALPHAS and _is_transparency(pixels[..., -1]):
         pixels = _on_grey(pixels)
     if orientation > 4:
         pixels = pixels.swapaxes(0, 1)
     return np.flip(pixels, {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}.get(orientation, ()))
+
+
+def _is_transparency(channel: Pixels) -> bool:
+    """Writers mark any fourth channel as transparency, also a measurement. The real thing is mostly all or nothing."""
+    if channel.dtype.kind != "u":
+        return False
+    opaque, clear = np.mean(channel == np.iinfo(channel.dtype).max), np.mean(channel == 0)
+    return bool(opaque > 0.05 and opaque + clear > 0.5)
 
 
 def _on_grey(pixels: Pixels) -> Pixels:

@@ -35,14 +35,14 @@ def open_data(
         elif not title or not path.exists():
             raise LapdaeError(f"{title or 'An empty path'} does not exist: check the path.")
         elif path.is_file() and path.suffix.lower() in (".npy", ".npz"):
-            x, y = load_arrays(path)
+            x, y = load_arrays(path, labelled=labelled)
         else:
             return FolderSource(path)
     elif isinstance(data, np.ndarray | Tensor):
         title, x, y = "the array", data, None
     elif isinstance(data, tuple) and len(data) == 2:
         title, (x, y) = "the array", data
-    elif hasattr(data, "__len__") and hasattr(data, "__getitem__"):
+    elif hasattr(data, "__len__") and hasattr(data, "__getitem__") and not hasattr(data, "keys"):
         return DatasetSource(data, axes, expected, labelled=labelled)
     else:
         raise LapdaeError(f"Cannot read a {type(data).__name__}: give a path, an array, a tensor or a sized Dataset.")

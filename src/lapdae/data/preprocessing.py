@@ -19,7 +19,8 @@ _TAIL = 0.001  # a few hot pixels must not set the scale
 _FULL_SCALE = {torch.uint8: 255, torch.uint16: 65535}
 _LUMA = (0.299, 0.587, 0.114)
 _FAR = 50  # values this many times outside the fitted range are in other units
-_LARGEST = 1e4  # in fitted ranges; keeps no-data markers such as -3e38 from overflowing
+_NO_DATA = (-999.0, -9999.0, -32767.0, -32768.0, -99999.0)
+_LARGEST = 1e4  # in fitted ranges; keeps a wild value from overflowing
 
 
 class Preprocessing(BaseModel):
@@ -31,6 +32,7 @@ class Preprocessing(BaseModel):
     low: tuple[float, ...]  # for each channel, the value that becomes 0
     span: tuple[float, ...]  # and how far above it the value that becomes 1 is
     number_types: tuple[str, ...]
+    no_data: tuple[float, ...] = ()  # values that mark a gap
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -52,18 +54,21 @@ class Preprocessing(BaseModel):
             raise UnusableItemError(f"has {raw.ndim - 2} axes, but the model takes {len(self.size)}")
         x = _with_channels(_as_numbers(raw), self.channels)
         low, span = (x.new_tensor(ends).view(-1, *[1] * len(self.size)) for ends in (self.low, self.span))
-        x = ((x - low) / span).float()
-        if raw.is_floating_point():
-            x = _fill_gaps(x)
-        if _type_name(raw) not in self.number_types:
-            self._check_units(x, raw)
-        return resize(x.clamp_(-_LARGEST, _LARGEST), self.size)
+        scaled = (x - low).div_(span).float()
+        for marker in self.no_data:
+            scaled.masked_fill_(x == marker, torch.nan)
+        if raw.is_floating_point() or self.no_data:
+            scaled = _fill_gaps(scaled)
+        self._check_units(scaled, raw)
+        return resize(scaled.clamp_(-_LARGEST, _LARGEST), self.size)
 
     def _check_units(self, x: Tensor, raw: Tensor) -> None:
         """Floats in 0..255 given to a model of 8-bit files, or the reverse, would give nonsense without a sign."""
-        lowest, highest = x.flatten(2).aminmax(dim=2)
-        spread = float((highest - lowest).max())
-        if spread > _FAR or 0 < spread < 1 / _FAR:
+        spread = float((x.amax(tuple(range(2, x.ndim))) - x.amin(tuple(range(2, x.ndim)))).max())
+        too_large = max(x.max(), -x.min()) > _FAR and (x.abs() > _FAR).float().mean() > 0.05
+        # A faint item of the usual type is only faint.
+        least = 1 / _FAR if raw.is_floating_point() else 1 / 12
+        if too_large or (_type_name(raw) not in self.number_types and 0 < spread < least):
             raise UnusableItemError(
                 f"is {_type_name(raw)} on another scale than the model's {' and '.join(self.number_types)} data, which "
                 f"spanned {self.low[0]:.3g} to {self.low[0] + self.span[0]:.3g} (uint8 and uint16 count as fractions "
@@ -91,8 +96,15 @@ def fit_preprocessing(source: Source, side: int, generator: Generator) -> Prepro
     channels = counts.most_common(1)[0][0]
     if channels == 1 and 3 in counts:  # grey can be shown as colour, but colour would be lost as grey
         channels = 3
-    surveys = [survey for survey in surveys if survey.values.shape[1] in (1, channels)]
+    surveys = [survey for survey in surveys if survey.values.shape[1] in (channels, 1 if channels == 3 else 0)]
     values = torch.cat([survey.values.expand(-1, channels, -1).transpose(0, 1).flatten(1) for survey in surveys], 1)
+    # A customary marker counts as one only if no real values come near it.
+    no_data = [
+        mark
+        for mark in _NO_DATA
+        if (values == mark).any() and values[(values - mark).abs() < -mark / 4].std(correction=0) == 0
+    ]
+    values[torch.isin(values, values.new_tensor(no_data))] = torch.nan
     low, span = zip(*map(_intensity_range, values), strict=True)
     size = [median(survey.size[axis] for survey in surveys) for axis in range(rank)]
     shrink = min(1.0, (side**2 * (8 if rank == 3 else 1) / math.prod(size)) ** (1 / rank))
@@ -101,6 +113,7 @@ def fit_preprocessing(source: Source, side: int, generator: Generator) -> Prepro
         low=low,
         span=tuple(width or max(span) or 1.0 for width in span),
         number_types=tuple(sorted({survey.number_type for survey in surveys})),
+        no_data=tuple(no_data),
     )
 
 
@@ -139,11 +152,11 @@ def _as_numbers(raw: Tensor) -> Tensor:
     """8- and 16-bit values become fractions of their full range, so that both can share a folder."""
     if raw.dtype in _FULL_SCALE:
         return raw.float() / _FULL_SCALE[raw.dtype]
-    return raw.double() if raw.itemsize > 4 or not raw.is_floating_point() else raw.float()
+    return raw.double() if raw.itemsize > (4 if raw.is_floating_point() else 2) else raw.float()
 
 
 def _with_channels(x: Tensor, channels: int) -> Tensor:
-    if x.shape[1] in (1, channels):
+    if x.shape[1] == channels or (x.shape[1], channels, x.ndim) == (1, 3, 4):
         return x.expand(-1, channels, *x.shape[2:])
     if (x.shape[1], channels, x.ndim) == (3, 1, 4):
         return (x * x.new_tensor(_LUMA).view(3, 1, 1)).sum(1, keepdim=True)

@@ -72,7 +72,7 @@ class Source(ABC):
 class ItemSource(Source):
     """Items that come one at a time and may differ in size, read by threads."""
 
-    threads = min(os.cpu_count() or 1, 16)
+    threads = min(os.cpu_count() or 1, 8)
 
     @abstractmethod
     def item(self, row: int, side: int) -> Tensor:

@@ -75,8 +75,8 @@ def probing(networks: Networks, train: Labelled, classes: Sequence[str], hardwar
         return Pilot(torch.cat([unordered(views[: 1 + mirror]) for views, _ in batches]), targets, len(classes)), mirror
 
     # Mirroring helps photographs and harms digits. Only the labels can tell which these are.
-    pilot, mirror = min(map(pilot_for, (False, True)), key=lambda tried: tried[0].error)
-    with spooling(len(pilot.mean)) as spool:
+    pilot, mirror = min(map(pilot_for, (False, True)), key=lambda tried: tried[0].loss)
+    with spooling(len(pilot.mean), len(train.rows)) as spool:
         probe = Probe(networks, classes, pilot, mirror, spool)
         while batches:
             views, known = batches.pop(0)

@@ -1,6 +1,6 @@
 """The linear probe: ridge regression from standardised features to one-hot classes.
 
-A pilot of a few thousand items is solved exactly, which gives every setting its leave-one-out error at no extra cost.
+A pilot of a few thousand items is solved exactly, which gives every setting its leave-one-out scores at no extra cost.
 Its principal components then precondition conjugate gradients over all the items, which need about ten passes.
 """
 
@@ -14,7 +14,8 @@ from lapdae.ops.whitening import components_of, spread_of
 from lapdae.progress import report
 
 PILOT_ITEMS = 2048
-_PENALTIES = torch.logspace(-2.5, 1.5, 17).tolist()  # for rows whose mean squared length is 1
+_PENALTIES = torch.logspace(-2, 1.5, 15).tolist()  # for rows whose mean squared length is 1
+_FACTORS = torch.logspace(0, 2, 49).tolist()
 _PRECONDITIONED = 1024
 _TOLERANCE = 0.02
 _MOST_PASSES = 40
@@ -33,15 +34,14 @@ class Pilot:
         targets = F.one_hot(labels, classes).float()
         centred = targets - targets.mean(0)
         along = self._vectors.T @ centred
-        residuals = []
-        for penalty in _PENALTIES:
-            shrink = self._values / (self._values + penalty * self._power)
+        trials = []
+        for penalty in (self._power * relative for relative in _PENALTIES):
+            shrink = self._values / (self._values + penalty)
             leverage = 1 / self.count + self._vectors.square() @ shrink
-            residuals.append((centred - self._vectors @ (shrink[:, None] * along)) / (1 - leverage[:, None]))
-        errors = torch.stack([residual.square().mean() for residual in residuals]).nan_to_num(torch.inf)
-        best = int(errors.argmin())
-        self.error, self.penalty = float(errors[best]), _PENALTIES[best] * self._power
-        self.sharpness = _sharpness((targets - residuals[best]).nan_to_num(), labels)
+            residual = (centred - self._vectors @ (shrink[:, None] * along)) / (1 - leverage[:, None])
+            trials.append((*_calibrated_loss((targets - residual).nan_to_num(0, 0, 0), labels), penalty))
+        # Squared error would ask for too much penalty: it minds the scale of the scores, which the winner does not.
+        self.loss, self.sharpness, self.penalty = min(trials)
 
     def standardised(self, features: Tensor) -> Tensor:
         return (features - self.mean).div_(self.spread)
@@ -103,14 +103,15 @@ def solve(spool: Spool, labels: Tensor, pilot: Pilot) -> Affine:
 def fit_ridge(features: Tensor, labels: Tensor, classes: int) -> Affine:
     """The whole probe, for features in random order that are already in memory."""
     pilot = Pilot(features[:PILOT_ITEMS], labels[:PILOT_ITEMS], classes)
-    with spooling(features.shape[1]) as spool:
+    with spooling(features.shape[1], len(features)) as spool:
         for rows in features.split(PILOT_ITEMS):
             spool.append(pilot.standardised(rows))
         return solve(spool, labels, pilot)
 
 
-def _sharpness(scores: Tensor, labels: Tensor) -> float:
-    """The factor that makes left-out scores the best logits. Smoothing stops a clean sweep from meaning certainty."""
-    factors = torch.logspace(0, 2, 41).tolist()
-    losses = [F.cross_entropy(factor * scores, labels, label_smoothing=1 / (len(labels) + 1)) for factor in factors]
-    return float(factors[int(torch.stack(losses).argmin())])
+def _calibrated_loss(scores: Tensor, labels: Tensor) -> tuple[float, float]:
+    """The least log loss of `scores` times a factor, and that factor. Smoothing keeps a clean sweep from certainty."""
+    smoothing = 1 / (len(labels) + 1)
+    return min(
+        (float(F.cross_entropy(factor * scores, labels, label_smoothing=smoothing)), factor) for factor in _FACTORS
+    )

@@ -1,5 +1,7 @@
 """Rows of features kept on disk, so that a probe's memory does not grow with items x features."""
 
+import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,6 +9,8 @@ from typing import IO
 
 import torch
 from torch import Tensor
+
+from lapdae.errors import LapdaeError
 
 _IN_MEMORY_BYTES = 2**26
 
@@ -35,6 +39,14 @@ class Spool:
 
 
 @contextmanager
-def spooling(dimensions: int) -> Iterator[Spool]:
-    with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES) as file:
+def spooling(dimensions: int, items: int) -> Iterator[Spool]:
+    """Room for `items` rows, checked before the work of computing them."""
+    on_disk = not os.environ.get("TMPDIR") and os.access("/var/tmp", os.W_OK)  # /tmp is often held in memory
+    folder, needed = "/var/tmp" if on_disk else tempfile.gettempdir(), 2 * dimensions * items
+    if needed > max(_IN_MEMORY_BYTES, shutil.disk_usage(folder).free):
+        raise LapdaeError(
+            f"The probe needs {needed / 1e9:.1f} GB of scratch space, more than {folder} has: "
+            "set TMPDIR to a larger disk, or use fewer --labels."
+        )
+    with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=folder) as file:
         yield Spool(file, dimensions)

@@ -18,6 +18,7 @@ from lapdae.methods.run import Run, part_way
 from lapdae.methods.stack import fit_stack
 from lapdae.model.file import Description
 from lapdae.model.model import Model, load
+from lapdae.networks.encoder import Encoder
 from lapdae.outputs import PathLike, check_output
 from lapdae.training.hardware import detect
 from lapdae.training.randomness import generator_for
@@ -67,9 +68,8 @@ def pretrain(
     else:
         assert networks.decoder is not None
         settings = fit_autoencoder(networks.encoder, networks.decoder, settings, run, training_deadline)
+    dead_share = _dead_share(networks.encoder, run)
     compact = fit_compact(networks.projection, networks.encoder, settings.compact, run, deadline)
-    if not networks.projection.matrix.isfinite().all() or not networks.projection.matrix.any():
-        raise LapdaeError("The features collapsed, so nothing was saved: lower the recipe's learning_rate.")
 
     model.description = model.description.model_copy(update={"recipe": settings.changed(compact=compact)})
     if out is not None:
@@ -79,6 +79,7 @@ def pretrain(
         "skipped": [asdict(item) for item in source.skipped],
         "shape": list(run.reader.shape),
         "features": networks.encoder.dimensions,
+        "dead_share": dead_share,
         "training": [{"part": outcome.task, "steps": outcome.steps, **outcome.losses} for outcome in run.outcomes],
         "recipe": model.recipe.model_dump(mode="json"),
         "device": str(run.hardware.device),
@@ -96,3 +97,14 @@ def _check_variety(run: Run) -> None:
             return
     fault = "has only one usable item" if source.count == 1 else "has items that are all alike"
     raise LapdaeError(f"{source.title} {fault}: features are learned from how items differ.")
+
+
+def _dead_share(encoder: Encoder, run: Run) -> float:
+    """The share of the last layer's channels that never vary. If that is all of them, the run has failed."""
+    last = encoder.stages[-1]
+    rows = torch.cat([encoder.features(x, last.name) for x in run.sample(min(run.reader.source.count, 64), "Checking")])
+    values = rows.view(-1, last.channels)
+    dead = ~(values.amax(0) - values.amin(0) > 0)
+    if dead.all() or not rows.isfinite().all():
+        raise LapdaeError("The features collapsed, so nothing was saved: lower the recipe's learning_rate.")
+    return float(dead.float().mean())

@@ -2,6 +2,7 @@
 
 import copy
 import time
+from collections import Counter
 from dataclasses import asdict
 
 import torch
@@ -46,7 +47,7 @@ def probe(
     chosen, spare = _draw(pool, labels, seed)
     fitted = chosen
     held: list[int] = []
-    if scored is None and len(spare) >= HELD_OUT_SHARE * len(chosen):
+    if scored is None and _represents(spare, pool):
         scored = pool._replace(rows=spare[:MOST_HELD_OUT])
     elif scored is None:
         fitted, held = hold_out(chosen, pool.labels)
@@ -114,6 +115,12 @@ def _check_classes(pool: Labelled, scored: Labelled | None, labels: int | None) 
             f"No class of {scored.reader.source.title} (such as '{scored.labels[scored.rows[0]]}') is in {title} "
             f"(such as '{classes[0]}'): classes are matched by name."
         )
+
+
+def _represents(rows: list[int], pool: Labelled) -> bool:
+    """Whether `rows` keep a fair part of every class. A balanced draw can use up a rare one."""
+    left = Counter(pool.labels[row] for row in rows)
+    return all(left[label] >= HELD_OUT_SHARE * size for label, size in Counter(pool.labels.values()).items())
 
 
 def _draw(pool: Labelled, count: int | None, seed: int) -> tuple[list[int], list[int]]:

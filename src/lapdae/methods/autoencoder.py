@@ -39,12 +39,9 @@ def fit_autoencoder(
 
 def _objectives(encoder: Encoder, decoder: Decoder, recipe: AutoencoderRecipe) -> dict[str, torch.nn.Module]:
     corruptions = [corruption_for(noise) for noise in recipe.noise]
-    weigh_bands = recipe.loss == "bands"
     if not recipe.greedy:
-        return {"Training": Denoising(encoder, decoder, corruptions, weigh_bands=weigh_bands)}
+        return {"Training": Denoising(encoder, decoder, corruptions)}
     return {
-        f"Layer {index + 1}": Denoising(
-            stage.module, Decoder([up]), corruptions, below=encoder.first(index), weigh_bands=weigh_bands
-        )
+        f"Layer {index + 1}": Denoising(stage.module, Decoder([up]), corruptions, below=encoder.first(index))
         for index, (stage, up) in enumerate(zip(encoder.stages, decoder.stages, strict=True))
     }

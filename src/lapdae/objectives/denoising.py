@@ -8,9 +8,6 @@ from torch import Generator, Tensor, nn
 from lapdae.config import Noise
 from lapdae.networks.layers import channels_last
 from lapdae.ops.corruptions import Corruption, GaussianNoise, InPyramid, LaplacianNoise, Masking, SpikeNoise
-from lapdae.ops.pyramid import decompose
-
-_WEIGHTED_BANDS = 4
 
 
 def corruption_for(noise: Noise) -> Corruption:
@@ -33,12 +30,11 @@ class Denoising(nn.Module):
         corruptions: Sequence[Corruption],
         *,
         below: nn.Module | None = None,
-        weigh_bands: bool = False,
     ) -> None:
         super().__init__()
         self.encoder, self.decoder = encoder, decoder
         self.below = nn.Identity() if below is None else below
-        self.corruptions, self.weigh_bands = corruptions, weigh_bands
+        self.corruptions = corruptions
 
     def forward(self, x: Tensor, generator: Generator) -> dict[str, Tensor]:
         with torch.no_grad():
@@ -48,16 +44,9 @@ class Denoising(nn.Module):
         restored = self.decoder(self.encoder(corrupted), clean.shape[2:]).float()
         error = restored.unflatten(0, (-1, len(x))) - clean  # (corruptions, batch, channels, *axes)
         squared = error.square().mean()
-        loss = _band_loss(error.flatten(0, 1), clean) if self.weigh_bands else squared
         return {
-            "loss": len(self.corruptions) * loss,
+            "loss": len(self.corruptions) * squared,
             "error": squared,
             "copy_error": (corrupted.unflatten(0, (-1, len(x))) - clean).square().mean(),
             "mean_error": (clean - clean.mean(0)).square().mean(),
         }
-
-
-def _band_loss(error: Tensor, clean: Tensor) -> Tensor:
-    """Each band's error over that band's power. Pixel error is nearly all coarse bands, and teaches few edges."""
-    bands = zip(decompose(error, _WEIGHTED_BANDS), decompose(clean - clean.mean(), _WEIGHTED_BANDS), strict=True)
-    return torch.stack([wrong.square().mean() / (right.square().mean() + 1e-4) for wrong, right in bands]).mean()
