@@ -85,6 +85,7 @@ def test_names_and_labels_stay_text(run, model, tmp_path):
         ("pretrain x.npz --out m --recipe x.npz", "not a UTF-8 TOML file"),
         ("pretrain x.npz --out key.toml", "--force"),
         ("pretrain x.npz --out x.npz --force", "never written to"),
+        ("pretrain broken --out broken/a.png --force", "never written to"),
         ("pretrain x.npz --out x.npz/m", "not a writable folder"),
         ("pretrain x.npz --out empty", "is a folder"),
         ("embed x.npz x.npz --out e.npz", "x.npz is not a lapdae model"),

@@ -1,6 +1,7 @@
 """Writing results without losing anything: checked before the work, and replaced in one step after it."""
 
 import csv
+import mimetypes
 import os
 import re
 import secrets
@@ -24,7 +25,9 @@ def check_output(path: PathLike, *, force: bool, suffixes: Sequence[str] = (), i
         raise LapdaeError(f"{out} is a folder: give the name of a file to write.")
     if out.exists():
         paths = [Path(given).expanduser() for given in inputs if isinstance(given, str | os.PathLike)]
-        if any(given.exists() and out.samefile(given) for given in paths):
+        is_picture = (mimetypes.guess_type(out)[0] or "").startswith("image/")
+        places = [out, *(out.resolve().parents if is_picture else [])]  # a picture inside a folder is one of its items
+        if any(given.exists() and place.samefile(given) for given in paths for place in places):
             raise LapdaeError(f"{out} is also an input, and inputs are never written to: choose another name.")
         if not force:
             raise LapdaeError(f"{out} already exists: choose another name, or replace it with --force (force=True).")

@@ -33,28 +33,29 @@ class Probe:
 
     def __init__(self, networks: Networks, classes: Sequence[str], pilot: Pilot, mirror: bool, spool: Spool) -> None:
         self._networks, self.classes, self._pilot, self.mirror, self._spool = networks, classes, pilot, mirror, spool
-        self._embeddings: list[Tensor] = []
-        self._targets: list[Tensor] = []
+        # Allocated once: small tensors kept from each batch would pin the freed large ones between them in the heap.
+        self._embeddings = pilot.mean.new_empty((spool.room, len(networks.projection.offset)))
+        self._targets = pilot.mean.new_empty(spool.room, dtype=torch.long)
 
     @property
     def count(self) -> int:
         return self._spool.count
 
     def add(self, views: Sequence[Tensor], targets: Tensor) -> None:
+        rows = slice(self.count, self.count + len(targets))
+        self._embeddings[rows], self._targets[rows] = embedding(self._networks.projection, views), targets
         self._spool.append(self._pilot.standardised(unordered(views)))
-        self._embeddings.append(embedding(self._networks.projection, views))
-        self._targets.append(targets)
 
     def read(self, items: Labelled, hardware: Hardware) -> None:
         for views, targets in _passes(self._networks, items, self.classes, self.mirror, hardware, "Training items"):
             self.add(views, targets)
 
     def head(self) -> Affine:
-        return solve(self._spool, torch.cat(self._targets), self._pilot)
+        return solve(self._spool, self._targets[: self.count], self._pilot)
 
     def score(self, head: Affine, items: Labelled, hardware: Hardware) -> Scores:
         """In float32, as `predict` is."""
-        vote = NeighbourVote(torch.cat(self._embeddings), torch.cat(self._targets), len(self.classes))
+        vote = NeighbourVote(self._embeddings[: self.count], self._targets[: self.count], len(self.classes))
         exact = Hardware(hardware.device, bfloat16=False)
         linear = neighbours = count = 0
         for views, targets in _passes(self._networks, items, self.classes, self.mirror, exact, "Scoring"):
@@ -65,8 +66,13 @@ class Probe:
 
 
 @contextmanager
-def probing(networks: Networks, train: Labelled, classes: Sequence[str], hardware: Hardware) -> Iterator[Probe]:
-    """A probe that has taken in `train`, whose rows must be in random order: the first few choose the settings."""
+def probing(
+    networks: Networks, train: Labelled, classes: Sequence[str], room: int, hardware: Hardware
+) -> Iterator[Probe]:
+    """A probe with `room` for that many items, which has taken in `train`.
+
+    The rows must be in random order, since the first few choose the settings.
+    """
     first = train._replace(rows=train.rows[:PILOT_ITEMS])
     batches = list(_passes(networks, first, classes, True, hardware, "Choosing settings"))
     targets = torch.cat([targets for _, targets in batches])
@@ -76,7 +82,7 @@ def probing(networks: Networks, train: Labelled, classes: Sequence[str], hardwar
 
     # Mirroring helps photographs and harms digits. Only the labels can tell which these are.
     pilot, mirror = min(map(pilot_for, (False, True)), key=lambda tried: tried[0].loss)
-    with spooling(len(pilot.mean), len(train.rows)) as spool:
+    with spooling(len(pilot.mean), room) as spool:
         probe = Probe(networks, classes, pilot, mirror, spool)
         while batches:
             views, known = batches.pop(0)

@@ -18,8 +18,8 @@ _IN_MEMORY_BYTES = 2**26
 class Spool:
     """Standardised rows in bfloat16, which widens several times faster than float16, read back in order."""
 
-    def __init__(self, file: IO[bytes], dimensions: int) -> None:
-        self._file, self.dimensions = file, dimensions
+    def __init__(self, file: IO[bytes], dimensions: int, room: int) -> None:
+        self._file, self.dimensions, self.room = file, dimensions, room
         self.count = 0
 
     def append(self, rows: Tensor) -> None:
@@ -49,4 +49,4 @@ def spooling(dimensions: int, items: int) -> Iterator[Spool]:
             "set TMPDIR to a larger disk, or use fewer --labels."
         )
     with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=folder) as file:
-        yield Spool(file, dimensions)
+        yield Spool(file, dimensions, items)

@@ -55,7 +55,7 @@ def probe(
 
     classes = _classes(pool._replace(rows=chosen))
     networks = copy.deepcopy(model.networks)
-    with probing(networks, pool._replace(rows=fitted), classes, model.hardware) as learner:
+    with probing(networks, pool._replace(rows=fitted), classes, len(chosen), model.hardware) as learner:
         networks.head = learner.head()
         scores = learner.score(networks.head, scored, model.hardware) if scored.rows else None
         if held:  # labels are precious: once scored, the held-out ones train the classifier too
