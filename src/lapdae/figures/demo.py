@@ -30,6 +30,6 @@ def draw_demo(path: Path, filters: Tensor, neighbours: Tensor, accuracies: Mappi
 
 def _sheet(axes: Axes, pictures: Tensor, title: str) -> None:
     framed = F.pad(pictures, (1, 0, 1, 0), value=1).transpose(1, 2)  # (rows, height, columns, width)
-    axes.imshow(framed.flatten(0, 1).flatten(1).cpu(), cmap="gray", vmin=0, vmax=1, interpolation="nearest")
+    axes.imshow(framed.flatten(0, 1).flatten(1).numpy(), cmap="gray", vmin=0, vmax=1, interpolation="nearest")
     axes.set_title(title)
     axes.set_axis_off()

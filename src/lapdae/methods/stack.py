@@ -30,7 +30,7 @@ def fit_stack(encoder: Encoder, recipe: StackRecipe, run: Run, deadline: float |
         _fit_whitening(coder, settings, recipe, _lower_maps(encoder, index, recipe, run, task), run.generator(task))
         pairs = _patch_pairs(coder, encoder, index, recipe, run, task)
         # Lower stages have few filters, and leave most of the time to the patches and filters above them.
-        share = settings.filters / sum(later.filters for later in recipe.stages[index:])
+        share = settings.filters**0.5 / sum(later.filters**0.5 for later in recipe.stages[index:])
         schedule = Schedule(recipe.learning_rate, settings.steps, part_way(deadline, share))
         settled.append(settings.changed(steps=_fit_filters(coder, settings, pairs, recipe.batch, schedule, run, task)))
     return recipe.changed(stages=settled)

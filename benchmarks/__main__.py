@@ -1,0 +1,54 @@
+"""Run the benchmarks, each in a process of its own, then rewrite the tables and the plot in `docs/`."""
+
+import argparse
+import json
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from benchmarks.part import measure
+from benchmarks.publish import publish
+
+RESULTS = Path(__file__).with_name("results.json")
+
+# Module, function, arguments. Imported only in the part's own process, so that none inherits another's tuning.
+PARTS = {
+    "cifar10": ("headline", "ours", "cifar10", None, True),
+    "lightly": ("peers", "lightly_epoch"),
+    "mnist": ("headline", "ours", "mnist", None, True),
+    "imagenette": ("headline", "ours", "imagenette"),
+    "places20": ("headline", "ours", "places20"),
+    "cifar10-short": ("headline", "ours", "cifar10", 0.25),
+    "cifar10-long": ("headline", "ours", "cifar10", 30),
+    "simclr-short": ("peers", "tuned_simclr", 60),
+    "simclr-long": ("peers", "tuned_simclr", 240),
+    "resnet-cifar10": ("peers", "imagenet_resnet", "cifar10", 80),
+    "resnet-imagenette": ("peers", "imagenet_resnet", "imagenette", 128),
+    "resnet-places20": ("peers", "imagenet_resnet", "places20", 128),
+    "training": ("training_speed", "training_speed"),
+    "ablation": ("ablation", "stack_ablation"),
+    "end-to-end": ("ablation", "end_to_end"),
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"by default, all of: {', '.join(PARTS)}")
+    chosen = parser.parse_args().parts or list(PARTS)
+    if unknown := set(chosen) - set(PARTS):
+        parser.error(f"no such part: {', '.join(sorted(unknown))}")
+    os.environ["LAPDAE_DEVICE"] = "cpu"  # as the peers are run
+    for name in chosen:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            measured = pool.submit(measure, *PARTS[name]).result()
+        print(name, json.dumps(measured), flush=True)
+        earlier = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
+        # Times from two machines cannot be compared, so another machine's results are dropped.
+        results = {part: kept for part, kept in earlier.items() if kept["machine"] == measured["machine"]}
+        RESULTS.write_text(json.dumps(results | {name: measured}, indent=1) + "\n")
+    publish(json.loads(RESULTS.read_text()))
+
+
+if __name__ == "__main__":
+    main()

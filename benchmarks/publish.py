@@ -1,0 +1,120 @@
+"""From results to the tables and the plot of `docs/benchmarks.md`."""
+
+import re
+from pathlib import Path
+from statistics import mean, stdev
+
+from matplotlib.figure import Figure
+
+DOCS = Path(__file__).parents[1] / "docs"
+SETS = {"cifar10": "CIFAR-10", "mnist": "MNIST", "imagenette": "Imagenette", "places20": "places20"}
+SCORES = {
+    "accuracy": "Linear",
+    "knn_accuracy": "kNN",
+    "clean": "Undamaged",
+    "noisy": "Noisy",
+    "blurred": "Blurred",
+    "unevenly_lit": "Unevenly lit",
+}
+FAMILIES = ("lapdae", "tuned SimCLR", "lightly", "ImageNet")
+
+
+def publish(results):
+    parts = {name: part["rows"] for name, part in results.items()}
+    runs = [row for rows in parts.values() for row in rows if "set" in row]
+    runs.sort(key=lambda row: (list(SETS).index(row["set"]), -row["labels"], _family(row), row["pretrain_seconds"]))
+    epoch = parts["lightly"][0]["pretrain_seconds"] if "lightly" in parts else None
+    machine = next(iter(results.values()))["machine"]
+    blocks = {
+        "machine": f"Measured on {machine}." + (f" One peer epoch took {epoch:.0f} s." if epoch else ""),
+        "accuracy": _accuracy(runs, epoch),
+        "training": _training(parts.get("training")),
+        "ablation": _spread(parts.get("ablation")),
+        "end-to-end": _spread(parts.get("end-to-end")),
+    }
+    page = (DOCS / "benchmarks.md").read_text(encoding="utf-8")
+    for name, text in blocks.items():
+        page = re.sub(f"(<!-- {name} -->\n).*?(<!-- end -->)", rf"\g<1>{text}\n\g<2>", page, flags=re.DOTALL)
+    (DOCS / "benchmarks.md").write_text(page, encoding="utf-8")
+    _plot([row for row in runs if row["set"] == "cifar10" and row["labels"] == 50_000], epoch)
+
+
+def _family(row):
+    return next(index for index, family in enumerate(FAMILIES) if row["method"].startswith(family))
+
+
+def _total(row):
+    return None if row["probe_seconds"] is None else row["pretrain_seconds"] + row["probe_seconds"]
+
+
+def _table(rows):
+    lines = [list(rows[0]), ["---"] * len(rows[0]), *(row.values() for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _cell(value, form, factor=1):
+    return format(value * factor, form) if value else ""
+
+
+def _accuracy(runs, epoch):
+    rows = [
+        {
+            "Data": SETS[row["set"]],
+            "Labels": f"{row['labels']:,}",
+            "Method": row["method"],
+            "Linear %": _cell(row["accuracy"], ".2f", 100),
+            "kNN %": _cell(row.get("knn_accuracy"), ".2f", 100),
+            "Features": f"{row['features']:,}",
+            "Pretrain s": _cell(row["pretrain_seconds"], ".0f"),
+            "Probe s": _cell(row["probe_seconds"], ".0f"),
+            "Peer epochs": _cell(_total(row), ".2f", 1 / epoch) if epoch else "",
+            "Peak GB": _cell(row.get("gigabytes"), ".1f"),
+        }
+        for row in runs
+    ]
+    return _table(rows) if rows else "Not measured."
+
+
+def _training(rows):
+    if not rows:
+        return "Not measured."
+    plain, ours = rows[0]["plain"], rows[0]["ours"]
+    return _table(
+        [{"Plain, images/s": f"{plain:.0f}", "lapdae, images/s": f"{ours:.0f}", "Ratio": f"{ours / plain:.2f}"}]
+    )
+
+
+def _spread(rows):
+    if not rows:
+        return "Not measured."
+    table = []
+    for variant in dict.fromkeys(row["variant"] for row in rows):
+        seeds = [row for row in rows if row["variant"] == variant]
+        percents = {title: [100 * row[key] for row in seeds] for key, title in SCORES.items() if key in seeds[0]}
+        cells = {f"{title} %": f"{mean(values):.1f} ± {stdev(values):.1f}" for title, values in percents.items()}
+        sizes = {"Features": f"{seeds[0]['features']:,}", "Pretrain s": f"{mean(row['seconds'] for row in seeds):.0f}"}
+        table.append({"Variant": variant, **cells, **sizes})
+    return _table(table)
+
+
+def _plot(runs, epoch):
+    figure = Figure(figsize=(7.5, 4.2), layout="constrained")
+    axes = figure.subplots()
+    names = (
+        "lapdae",
+        "SimCLR, tuned like lapdae",
+        "SimCLR, lightly as shipped",
+        "ResNet-18, trained on ImageNet's labels",
+    )
+    for index, (name, marker) in enumerate(zip(names, "osD^", strict=True)):
+        if points := sorted((_total(row) / 60, 100 * row["accuracy"]) for row in runs if _family(row) == index):
+            axes.plot(*zip(*points, strict=True), marker=marker, color=f"C{index}", label=name)
+        for point in points:
+            axes.annotate(f"{point[1]:.1f}", point, (7, -11), textcoords="offset points", color=f"C{index}")
+    if epoch:
+        axes.axvline(epoch / 60, color="0.6", linestyle=":", label="One peer epoch")
+    axes.set(xlabel="Minutes for pretraining and probe together", ylabel="CIFAR-10 linear probe, %", xlim=(0, None))
+    axes.margins(0.08)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, loc="lower left")
+    figure.savefig(DOCS / "accuracy-against-time.png", dpi=110)
