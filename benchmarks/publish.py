@@ -98,7 +98,7 @@ def _spread(rows):
 
 
 def _plot(runs, epoch):
-    figure = Figure(figsize=(7.5, 4.2), layout="constrained")
+    figure = Figure(figsize=(7.5, 4.8), layout="constrained")
     axes = figure.subplots()
     names = (
         "lapdae",
@@ -116,5 +116,5 @@ def _plot(runs, epoch):
     axes.set(xlabel="Minutes for pretraining and probe together", ylabel="CIFAR-10 linear probe, %", xlim=(0, None))
     axes.margins(0.08)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="lower left")
+    figure.legend(frameon=False, loc="outside lower center", ncols=2)
     figure.savefig(DOCS / "accuracy-against-time.png", dpi=110)
