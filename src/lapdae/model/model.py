@@ -61,10 +61,6 @@ class Model:
     def classes(self) -> tuple[str, ...]:
         return self.description.classes
 
-    @property
-    def layers(self) -> list[str]:
-        return list(self.networks.encoder.layers)
-
     def reader(self, data: Data, axes: str | None = None, *, labelled: bool = False, cache: bool = False) -> Reader:
         preprocessing = self.description.preprocessing
         return Reader(open_data(data, axes, preprocessing.expected, labelled=labelled), preprocessing, cache=cache)
