@@ -6,6 +6,7 @@ from lapdae import LapdaeError
 from lapdae.objectives.denoising import Denoising
 from lapdae.objectives.sparse import WinnersTakeAll
 from lapdae.training import hardware, loop
+from lapdae.training.adam import Adam
 from lapdae.training.randomness import Shuffler
 
 CPU = hardware.Hardware(torch.device("cpu"), bfloat16=False)
@@ -29,6 +30,17 @@ def fit_mean(schedule):
     objective = Mean()
     outcome = loop.train(objective, lambda _, random: 3 + torch.randn(64, generator=random), schedule, CPU, 0, "Test")
     return objective.guess.item(), outcome
+
+
+def test_adam_takes_the_very_steps_of_torchs_optimiser():
+    ours, theirs = (nn.Parameter(torch.arange(6.0)) for _ in range(2))
+    optimiser, reference = Adam([ours, nn.Parameter(torch.ones(1))]), torch.optim.Adam([theirs], 0.1, fused=True)
+    for _ in range(5):
+        (ours.sin().sum() + theirs.sin().sum()).backward()
+        optimiser.step(0.1)
+        reference.step()
+        reference.zero_grad()
+    assert torch.equal(ours, theirs)
 
 
 def test_the_loop_minimises():

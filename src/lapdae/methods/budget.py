@@ -24,7 +24,6 @@ class Plan(NamedTuple):
 
 
 def plan(recipe: Recipe, run: Run, deadline: float) -> Plan:
-    torch.optim.Adam([torch.zeros(1)])  # the first optimiser imports for seconds, which would use up a short stage
     square = torch.ones((512, 512), device=run.hardware.device)
     operation = _seconds(lambda: square @ square) / (2 * 512**3)
     effort = 1.0

@@ -10,6 +10,7 @@ from torch import Generator, Tensor, nn
 
 from lapdae.errors import LapdaeError
 from lapdae.progress import report
+from lapdae.training.adam import Adam
 from lapdae.training.hardware import Hardware
 from lapdae.training.randomness import generator_for
 
@@ -49,7 +50,7 @@ def train(
     task: str,
 ) -> Outcome:
     """Minimise `objective(batch, generator)["loss"]` with Adam."""
-    optimiser = torch.optim.Adam(objective.parameters(), fused=True)
+    optimiser = Adam(objective.parameters())
     recent: deque[dict[str, Tensor]] = deque(maxlen=_RECENT_STEPS)
     steps = schedule.steps if schedule.deadline is None else None
     step, start = 0, time.perf_counter()
@@ -57,12 +58,10 @@ def train(
         generator = generator_for(seed, task, step, device=hardware.device)
         batch = batch_at(step, generator)
         if len(batch):  # every file of a batch may turn out to be unreadable
-            optimiser.param_groups[0]["lr"] = schedule.rate(step, steps)
             with torch.enable_grad(), hardware.autocast():
                 losses = objective(batch, generator)
             losses["loss"].backward()
-            optimiser.step()
-            optimiser.zero_grad()
+            optimiser.step(schedule.rate(step, steps))
             recent.append({name: loss.detach() for name, loss in losses.items()})
         step += 1
         if step % _RECENT_STEPS == 0 or step == steps:  # not every step: reading a value stalls a GPU
