@@ -14,9 +14,9 @@ RESULTS = Path(__file__).with_name("results.json")
 
 # Module, function, arguments. Imported only in the part's own process, so that none inherits another's tuning.
 PARTS = {
-    "cifar10": ("headline", "ours", "cifar10", None, True),
+    "cifar10": ("headline", "ours", "cifar10", None, 1000),
     "lightly": ("peers", "lightly_epoch"),
-    "mnist": ("headline", "ours", "mnist", None, True),
+    "mnist": ("headline", "ours", "mnist", None, 1000),
     "imagenette": ("headline", "ours", "imagenette"),
     "places20": ("headline", "ours", "places20"),
     "cifar10-short": ("headline", "ours", "cifar10", 0.25),
@@ -26,6 +26,11 @@ PARTS = {
     "resnet-cifar10": ("peers", "imagenet_resnet", "cifar10", 80),
     "resnet-imagenette": ("peers", "imagenet_resnet", "imagenette", 128),
     "resnet-places20": ("peers", "imagenet_resnet", "places20", 128),
+    "sound": ("headline", "ours", "fsdd", None, 100),
+    "waveforms": ("kinds", "waveforms"),
+    "video": ("headline", "ours", "weizmann"),
+    "series": ("kinds", "series"),
+    "sixteen-bits": ("kinds", "sixteen_bits"),
     "training": ("training_speed", "training_speed"),
     "ablation": ("ablation", "stack_ablation"),
     "end-to-end": ("ablation", "end_to_end"),

@@ -10,8 +10,6 @@ from pathlib import Path
 
 from benchmarks.sets import splits
 
-FEW_LABELS = 1000
-
 
 def command(*arguments):
     """The command's JSON, with its wall time and peak memory."""
@@ -25,18 +23,22 @@ def command(*arguments):
     return result | {"seconds": time.perf_counter() - start, "gigabytes": peak / 1e9}
 
 
-def ours(name, minutes=None, few_labels=False):
-    train, test = splits(name)
+def ours(name, minutes=None, few_labels=None):
+    method = f"lapdae --minutes {minutes}" if minutes else "lapdae"
+    return pretrain_and_probe(name, method, *splits(name), minutes, few_labels)
+
+
+def pretrain_and_probe(name, method, train, test, minutes=None, few_labels=None):
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder, "model.safetensors")
         fit = command("pretrain", train, "--out", model, *(["--minutes", minutes] if minutes else []))
         probes = [command("probe", model, train, "--test", test)]
         if few_labels:
-            probes.append(command("probe", model, train, "--test", test, "--labels", FEW_LABELS))
+            probes.append(command("probe", model, train, "--test", test, "--labels", few_labels))
     return [
         {
             "set": name,
-            "method": f"lapdae --minutes {minutes}" if minutes else "lapdae",
+            "method": method,
             "labels": probe["count"],
             "accuracy": probe["accuracy"],
             "knn_accuracy": probe["knn_accuracy"],

@@ -13,7 +13,6 @@ from PIL import Image
 from torch import nn
 from torchvision.models.feature_extraction import create_feature_extractor
 
-from benchmarks.headline import FEW_LABELS
 from benchmarks.sets import in_memory, splits
 from lapdae.evaluation.ridge import fit_ridge
 from lapdae.evaluation.splits import classes_in_turn
@@ -25,6 +24,7 @@ from lapdae.training.loop import Schedule, train
 from lapdae.training.randomness import Shuffler
 
 CPU = torch.device("cpu")
+FEW_LABELS = 1000
 
 
 def normalised(x):

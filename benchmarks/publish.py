@@ -7,7 +7,8 @@ from statistics import mean, stdev
 from matplotlib.figure import Figure
 
 DOCS = Path(__file__).parents[1] / "docs"
-SETS = {"cifar10": "CIFAR-10", "mnist": "MNIST", "imagenette": "Imagenette", "places20": "places20"}
+PICTURES = {"cifar10": "CIFAR-10", "mnist": "MNIST", "imagenette": "Imagenette", "places20": "places20"}
+SETS = PICTURES | {"fsdd": "Spoken digits", "weizmann": "Weizmann actions", "cifar10-tiff": "CIFAR-10 as TIFF"}
 SCORES = {
     "accuracy": "Linear",
     "knn_accuracy": "kNN",
@@ -27,7 +28,9 @@ def publish(results):
     machine = next(iter(results.values()))["machine"]
     blocks = {
         "machine": f"Measured on {machine}." + (f" One peer epoch took {epoch:.0f} s." if epoch else ""),
-        "accuracy": _accuracy(runs, epoch),
+        "accuracy": _accuracy([row for row in runs if row["set"] in PICTURES], epoch),
+        "kinds": _accuracy([row for row in runs if row["set"] not in PICTURES], epoch),
+        "series": _series(parts.get("series")),
         "training": _training(parts.get("training")),
         "ablation": _spread(parts.get("ablation")),
         "end-to-end": _spread(parts.get("end-to-end")),
@@ -73,6 +76,20 @@ def _accuracy(runs, epoch):
         for row in runs
     ]
     return _table(rows) if rows else "Not measured."
+
+
+def _series(rows):
+    if not rows:
+        return "Not measured."
+    peers = {row["series"]: row for row in rows if row["method"] != "lapdae"}
+    table = []
+    for row in rows:
+        cells = {"Data": row["series"], "Method": row["method"], "Accuracy %": _cell(row["accuracy"], ".2f", 100)}
+        cells["Features"] = f"{row['features']:,}"
+        for title, key in {"First": "first_seconds", "Second": "second_seconds"}.items():
+            cells[f"{title} go, s"] = f"{row[key]:.1f} ({row[key] / peers[row['series']][key]:.2f})"
+        table.append(cells)
+    return _table(table)
 
 
 def _training(rows):

@@ -10,7 +10,10 @@ def splits(name):
     """The training and test DATA of a set, as the command takes them."""
     if name in HOMES:
         return f"{name}:train", f"{name}:test"
-    return str(data_folder() / name / "train"), str(data_folder() / name / "val")
+    folder = data_folder() / name
+    if name.startswith("ucr/"):
+        return str(folder / f"{folder.name}_TRAIN.tsv"), str(folder / f"{folder.name}_TEST.tsv")
+    return str(folder / "train"), str(folder / ("test" if (folder / "test").exists() else "val"))
 
 
 def in_memory(data):

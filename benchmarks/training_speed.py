@@ -13,8 +13,8 @@ from torch import nn
 import lapdae
 from benchmarks.sets import in_memory
 from lapdae.data.opening import open_data
-from lapdae.data.preprocessing import fit_preprocessing
 from lapdae.data.reader import Reader
+from lapdae.data.survey import fit_preprocessing
 from lapdae.methods.autoencoder import fit_autoencoder
 from lapdae.methods.run import Run
 from lapdae.model.file import Description

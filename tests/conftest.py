@@ -1,4 +1,5 @@
 import json
+from collections import namedtuple
 
 import numpy as np
 import pytest
@@ -7,9 +8,12 @@ from PIL import Image
 
 import lapdae
 from lapdae.cli.app import main
+from lapdae.data.opening import open_data
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+Read = namedtuple("Read", "names labels values skipped")
 
 SMALL = {
     "stack": """
@@ -49,6 +53,15 @@ def write_folder(root, x, y, classes=("across", "down")):
         (root / classes[label]).mkdir(parents=True, exist_ok=True)
         Image.fromarray(pixels).save(root / classes[label] / f"{index:03}.png")
     return root
+
+
+def read_all(data, axes=None):
+    """Each usable item's name, label and values as they were decoded, and the reasons for the others."""
+    source = open_data(data, axes, labelled=True)
+    rows, batches = source.read(range(len(source)), list, None)
+    values = [item.numpy() for batch in batches for item in batch]
+    names, labels = [source.names[row] for row in rows], [source.labels[row] for row in rows]
+    return Read(names, labels, values, {item.name: item.reason for item in source.skipped})
 
 
 @pytest.fixture(scope="session")

@@ -69,7 +69,7 @@ def test_names_and_labels_stay_text(run, model, tmp_path):
     ("command", "message"),
     [
         ("pretrain missing --out m", "missing does not exist"),
-        ("pretrain empty --out m", "No images in empty"),
+        ("pretrain empty --out m", "Nothing to read in empty"),
         ("pretrain broken --out m", "a.png: the file is empty"),
         ("pretrain mnist:valid --out m", "mnist:train or mnist:test"),
         ("pretrain x.npz", "--out"),
@@ -95,6 +95,10 @@ def test_names_and_labels_stay_text(run, model, tmp_path):
         ("embed model other.npz --out e.npz", "no array named x (it has images)"),
         ("probe model x.npz", "no labels"),
         ("predict model x.npz --out p.csv", "no classes"),
+        ("pretrain x.npz --out m --tile 3", "at least 8"),
+        ("inspect broken", "a.png: the file is empty"),
+        ("inspect empty:train", "no JPEGImages folder"),
+        ("inspect broken --out broken/a.png --force", "never written to"),
         ("pretrian x.npz", "pretrain"),
     ],
 )

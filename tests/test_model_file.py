@@ -5,10 +5,12 @@ import numpy as np
 import pytest
 import safetensors
 import safetensors.torch
+import soundfile
 from conftest import SMALL, stripes
 
 import lapdae
 from lapdae import LapdaeError
+from lapdae.model.file import FORMAT_VERSION
 from lapdae.outputs import replacing
 
 STORED = Path(__file__).parent / "models"
@@ -25,12 +27,18 @@ def test_a_saved_classifier_gives_the_same_answers(small, name, tmp_path):
     np.testing.assert_allclose(loaded.embed(x[5:6]), loaded.embed(x)[5:6], atol=2e-5)
 
 
-@pytest.mark.parametrize("name", ["format1-stack", "format1-lapdae", "format1-cae"])
+@pytest.mark.parametrize("name", ["format1-stack", "format1-lapdae", "format1-cae", "format2-series"])
 def test_stored_models_of_every_format_still_give_their_answers(name):
     """The files are never rewritten: a change that fails here needs a new format version and a migration."""
     model, expected = lapdae.load(STORED / f"{name}.safetensors"), np.load(STORED / f"{name}.npz")
     np.testing.assert_allclose(model.embed(expected["x"]), expected["embeddings"], atol=1e-3)
     assert model.predict(expected["x"]).labels == expected["labels"].tolist()
+
+
+def test_a_stored_sound_model_still_hears_the_same(tmp_path):
+    model, expected = lapdae.load(STORED / "format2-sound.safetensors"), np.load(STORED / "format2-sound.npz")
+    soundfile.write(tmp_path / "a.wav", expected["wave"], 22050)
+    np.testing.assert_allclose(model.embed(tmp_path / "a.wav"), expected["embeddings"], atol=1e-3)
 
 
 def test_foreign_cut_and_newer_files_are_told_apart(model_file, tmp_path):
@@ -40,7 +48,10 @@ def test_foreign_cut_and_newer_files_are_told_apart(model_file, tmp_path):
     cases = [
         (safetensors.torch.save(weights), "not a lapdae model"),
         (model_file.read_bytes()[:-9], "damaged"),
-        (safetensors.torch.save(weights, {"lapdae": json.dumps(fields | {"format_version": 2})}), "upgrade lapdae"),
+        (
+            safetensors.torch.save(weights, {"lapdae": json.dumps(fields | {"format_version": FORMAT_VERSION + 1})}),
+            "upgrade lapdae",
+        ),
         (safetensors.torch.save(dict([weights.popitem()]), {"lapdae": json.dumps(fields)}), "weights do not fit"),
     ]
     for content, message in cases:

@@ -79,6 +79,15 @@ def test_a_timed_run_is_repeated_exactly_from_its_model_file(small, name, tmp_pa
     assert same_weights(timed, lapdae.pretrain(x, recipe=out))
 
 
+def test_a_recipe_file_changes_every_kind_unless_it_names_one(tmp_path):
+    (tmp_path / "r.toml").write_text("batch = 7\n[series]\nbatch = 9\ncompact = { items = 11 }")
+    image, sound, series = (lapdae.load_recipe(tmp_path / "r.toml", kind) for kind in ("image", "sound", "series"))
+    assert (image.batch, sound.batch, series.batch) == (7, 7, 9)
+    usual = lapdae.load_recipe("stack", "series")
+    assert (series.stages, series.compact) == (usual.stages, usual.compact.changed(items=11))
+    assert usual.stages != image.stages
+
+
 def test_more_effort_means_a_wider_stack_fitted_on_more_items():
     less, usual, more = (scaled(lapdae.load_recipe(), effort) for effort in (1 / 8, 1, 8))
     assert usual == lapdae.load_recipe()

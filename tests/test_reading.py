@@ -1,5 +1,6 @@
 import imagecodecs
 import numpy as np
+import pillow_heif
 import pytest
 import tifffile
 import torch
@@ -8,12 +9,17 @@ from PIL import Image
 
 import lapdae
 from lapdae import LapdaeError
-from lapdae.data import images
+from lapdae.data import decoding, preprocessing
 from lapdae.data.axes import Expected, resolve_axes
 from lapdae.data.opening import open_data
-from lapdae.data.preprocessing import fit_preprocessing, resize
+from lapdae.data.preprocessing import resize
+from lapdae.data.survey import fit_preprocessing
 
 PICTURE = stripes(1, (12, 18))[0][0]
+
+
+def pixels_of(path):
+    return open_data(path).item(0, 64).movedim(0, -1).numpy()
 
 
 def test_items_are_found_and_every_other_file_is_accounted_for(tmp_path):
@@ -24,7 +30,7 @@ def test_items_are_found_and_every_other_file_is_accounted_for(tmp_path):
         (tmp_path / name).write_text("x")
     (tmp_path / "sub" / "loop").symlink_to(tmp_path)
     (tmp_path / "gone.png").symlink_to("nowhere")
-    source = open_data(tmp_path)
+    source = open_data(tmp_path, labelled=True)
     assert (source.names, source.labels) == (["B.JPG", "a.png", "sub/c.png"], [None, None, "sub"])
     assert [item.name for item in source.skipped] == ["gone.png", "scan.dcm"]
 
@@ -79,7 +85,7 @@ def test_mixed_modes_and_sizes_are_all_used(small, tmp_path):
 def test_deep_images_keep_every_bit_and_channel(tmp_path, name, channels, write):
     x = np.random.default_rng(0).integers(300, 4000, (12, 18, channels), np.uint16)
     write(tmp_path / name, x)
-    read = images.read_image(tmp_path / name, 64)
+    read = pixels_of(tmp_path / name)
     assert read.dtype.newbyteorder("=") == np.uint16
     assert np.array_equal(read, x)
 
@@ -109,25 +115,30 @@ def test_pictures_are_turned_the_right_way_up(tmp_path, suffix, orientation, sto
     exif = Image.Exif()
     exif[0x0112] = orientation
     Image.fromarray(stored).save(tmp_path / f"a.{suffix}", exif=exif)
-    assert np.array_equal(images.read_image(tmp_path / f"a.{suffix}", 64), PICTURE)
+    assert np.array_equal(pixels_of(tmp_path / f"a.{suffix}"), PICTURE)
 
 
 def test_a_black_drawing_on_a_clear_background_stays_visible(tmp_path):
     Image.fromarray(np.array([[[0, 0, 0, 255], [0, 0, 0, 0]]], np.uint8)).save(tmp_path / "a.png")
-    assert images.read_image(tmp_path / "a.png", 64)[0, :, 0].tolist() == [0, 128]
+    assert pixels_of(tmp_path / "a.png")[0, :, 0].tolist() == [0, 128]
 
 
 def test_an_oversized_image_is_refused_before_it_is_decoded(tmp_path, monkeypatch):
-    monkeypatch.setattr(images, "MOST_VALUES", 100)
+    monkeypatch.setattr(decoding, "MOST_BYTES", 100)
     tifffile.imwrite(tmp_path / "a.tif", PICTURE)
     with pytest.raises(LapdaeError, match="limit"):
-        images.read_image(tmp_path / "a.tif", 64)
+        pixels_of(tmp_path / "a.tif")
 
 
 def test_other_number_types_agree_or_are_refused(model, small):
     x = stripes(8)[0]
-    for same in (x / 255, x.astype(np.uint16) * 257, x.astype(">f4") / 255):
-        np.testing.assert_allclose(model.embed(same), model.embed(x), atol=1e-4)
+    for same in (
+        x / 255,
+        x.astype(np.uint16) * 257,
+        np.rint(x * (4096 / 255)).astype(np.uint16),
+        x.astype(">f4") / 255,
+    ):
+        np.testing.assert_allclose(model.embed(same), model.embed(x), atol=2e-3)
     with pytest.raises(LapdaeError, match="another scale"):
         model.embed(x.astype(np.float32))
     with pytest.raises(LapdaeError, match="another scale"):
@@ -142,6 +153,9 @@ def test_other_number_types_agree_or_are_refused(model, small):
         ((9, 3, 32, 32), None, "NCHW"),
         ((9, 140), None, "NT"),
         ((9, 140, 2), None, "NTC"),
+        ((9, 12, 1000), None, "NCT"),
+        ((9, 1000, 12), None, "NTC"),
+        ((9, 16, 32, 32), None, "NDHW"),
         ((9, 1, 8, 8, 8), None, "NCDHW"),
         ((9, 13, 32, 32), Expected(2, 13), "NCHW"),
         ((9, 13, 32, 32), Expected(3, 1), "NDHW"),
@@ -155,7 +169,7 @@ def test_axes_are_inferred_where_one_reading_is_plausible(shape, expected, axes)
     ("shape", "axes", "expected"),
     [
         ((9, 13, 32, 32), None, None),
-        ((9, 12, 1000), None, None),
+        ((9, 128, 1000), None, None),
         ((9,), None, None),
         ((32, 32, 3), None, Expected(2, 3)),
         ((9, 8, 8), "NCHW", None),
@@ -194,12 +208,12 @@ def test_bands_written_one_at_a_time_and_a_measured_fourth_band_are_kept(tmp_pat
     for band in range(4):
         tifffile.imwrite(tmp_path / "bands.tif", x[..., band], append=True)
     for name in ("whole.tif", "bands.tif"):
-        assert np.array_equal(images.read_image(tmp_path / name, 64), x)
+        assert np.array_equal(pixels_of(tmp_path / name), x)
 
 
 def test_a_deep_stack_is_not_turned_on_its_side(tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", np.zeros((20, 8, 10), np.uint8), imagej=True, metadata={"axes": "ZYX"})
-    assert images.read_image(tmp_path / "a.tif", 64).shape == (8, 10, 20)
+    assert open_data(tmp_path / "a.tif").item(0, 64).shape == (1, 20, 8, 10)
 
 
 @pytest.mark.parametrize(("marker", "kind"), [(-9999, np.float32), (-32768, np.int16), (-3.4e38, np.float32)])
@@ -216,7 +230,7 @@ def test_other_units_and_channels_are_refused(model, small):
     with pytest.raises(LapdaeError, match="another scale"):
         lapdae.pretrain(x / 255, recipe=small["stack"]).embed(x / 1)
     with pytest.raises(LapdaeError, match="another scale"):
-        model.embed(x.astype(np.uint16) * 12 + 300)
+        lapdae.pretrain(x / 255, recipe=small["stack"]).embed(x.astype(np.uint16) * 12 + 300)
     with pytest.raises(LapdaeError, match="has 1 channels, but the model takes 2"):
         lapdae.pretrain(x[..., :2], recipe=small["stack"]).embed(x[..., :1])
     with pytest.raises(LapdaeError, match="--axes"):
@@ -245,3 +259,71 @@ def test_a_dataset_gives_class_names_repeats_and_survives_a_bad_file(model):
 def test_other_python_objects_are_refused_by_name(model, data, message):
     with pytest.raises(LapdaeError, match=message):
         model.embed(data)
+
+
+def test_heif_files_keep_their_ten_bits(tmp_path):
+    ramp = np.linspace(0, 65535, 64 * 64).reshape(64, 64, 1).repeat(3, 2).astype(np.uint16)
+    pillow_heif.from_bytes("RGB;16", (64, 64), ramp.tobytes()).save(tmp_path / "a.HEIC", quality=-1)
+    read = pixels_of(tmp_path / "a.HEIC")
+    assert len(np.unique(read[..., 1])) > 512
+    np.testing.assert_allclose(read, ramp, atol=200)
+
+
+def test_a_sixteen_bit_copy_is_seen_as_its_original(small, tmp_path):
+    x = stripes(16)[0]
+    for index, pixels in enumerate(x):
+        tifffile.imwrite(tmp_path / f"{index:02}.tif", pixels.astype(np.uint16) * 12 + 300)
+    original, copy = (lapdae.pretrain(data, recipe=small["stack"]).reader(data) for data in (x, tmp_path))
+    torch.testing.assert_close(copy.read(range(16)).x, original.read(range(16)).x)
+
+
+def test_eight_bit_twelve_bit_and_float_files_share_a_folder(small, tmp_path):
+    x = stripes(12, channels=1)[0][..., 0]
+    for index, pixels in enumerate(x):
+        stored = [pixels, pixels, pixels.astype(np.uint16) * 15 + 300, pixels.astype(np.float32)][index % 4]
+        tifffile.imwrite(tmp_path / f"{index:02}.tif", stored)
+    model = lapdae.pretrain(tmp_path, recipe=small["stack"])
+    spreads = model.reader(tmp_path).read(range(12)).x.flatten(1).std(1)
+    assert len(spreads) == 12
+    assert spreads.min() > 0.8 * spreads.max()
+
+
+@pytest.mark.parametrize("channels", [5, 13])
+@pytest.mark.parametrize("axis", [0, 2])
+def test_tiffs_that_differ_only_in_their_last_channel_get_different_rows(small, tmp_path, channels, axis):
+    x = stripes(12, channels=channels)[0]
+    x[..., :-1] = x[0, ..., :-1]
+    for index, pixels in enumerate(x):
+        tifffile.imwrite(tmp_path / f"{index:02}.tif", np.moveaxis(pixels, 2, axis))
+    model = lapdae.pretrain(tmp_path, recipe=small["stack"])
+    rows = model.embed(tmp_path)
+    assert model.summary["shape"] == [channels, 20, 20]
+    assert (rows @ rows.T)[np.triu_indices(12, 1)].max() < 0.999
+
+
+@pytest.mark.parametrize("size", [(90, 70), (40, 30, 20)])
+def test_a_huge_item_is_shrunk_in_slabs_to_the_same_result(monkeypatch, size):
+    x = stripes(2, size)[0]
+    source = open_data(x)
+    prepare, raw = fit_preprocessing(source, 8, torch.Generator()), torch.from_numpy(x).movedim(-1, 1)
+    whole = prepare(raw)
+    monkeypatch.setattr(preprocessing, "_VALUES_AT_ONCE", 2000)
+    torch.testing.assert_close(prepare(raw), whole)
+
+
+def test_a_folder_is_of_its_commonest_kind_and_the_rest_is_named(model, tmp_path):
+    write_folder(tmp_path, *stripes(3))
+    for name in ("clip.mp4", "a.csv", "b.csv", "c.csv", "d.csv"):
+        (tmp_path / name).write_text("1,2")
+    source = open_data(tmp_path)
+    assert (source.form.kind, source.count, len(source.skipped)) == ("image", 3, 5)
+    with pytest.raises(LapdaeError, match="holds video, but the model learned from image data"):
+        model.embed(tmp_path / "clip.mp4")
+
+
+def test_each_npy_file_in_a_folder_is_an_item(model, tmp_path):
+    x = stripes(4)[0]
+    for index, pixels in enumerate(x):
+        np.save(tmp_path / f"{index}.npy", pixels)
+    assert open_data(tmp_path).form.kind == "image"
+    np.testing.assert_allclose(model.embed(tmp_path), model.embed(x), atol=2e-5)

@@ -9,13 +9,14 @@ if TYPE_CHECKING:
     from lapdae.config import load_recipe
     from lapdae.jobs.demo import demo
     from lapdae.jobs.embed import embed
+    from lapdae.jobs.inspect import inspect
     from lapdae.jobs.predict import predict
     from lapdae.jobs.pretrain import pretrain
     from lapdae.jobs.probe import probe
     from lapdae.model.model import Model, load
 
 __version__ = "0.1.0"
-__all__ = ["LapdaeError", "Model", "demo", "embed", "load", "load_recipe", "predict", "pretrain", "probe"]
+__all__ = ["LapdaeError", "Model", "demo", "embed", "inspect", "load", "load_recipe", "predict", "pretrain", "probe"]
 
 _HOMES = {"Model": "model.model", "load": "model.model", "load_recipe": "config"}
 

@@ -4,7 +4,7 @@ import difflib
 import tomllib
 from importlib import resources
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
@@ -13,6 +13,7 @@ from lapdae.outputs import PathLike
 
 DEFAULT_RECIPE = "stack"
 
+Kind = Literal["image", "sound", "series", "volume", "video"]
 Count = Annotated[int, Field(ge=1)]
 Steps = Annotated[int, Field(ge=0)]
 Width = Annotated[int, Field(ge=1, le=16384)]
@@ -57,6 +58,7 @@ class SparseStage(Settings):
     patch: Annotated[int, Field(ge=1, le=15)] = 3
     components: Width = 160  # of the patches
     whitening_floor: Positive = 0.3
+    contrast_floor: Positive = 0.3  # patches fainter than this share of the mean norm are not blown up to unit length
     filters: Width = 2048
     winners: Count = 3
     threshold: NonNegative = 0.3  # in standard deviations of the responses
@@ -115,12 +117,15 @@ def recipe_names() -> list[str]:
     return sorted(file.name.removesuffix(".toml") for file in _SHIPPED.iterdir() if file.name.endswith(".toml"))
 
 
-def load_recipe(recipe: PathLike | Recipe = DEFAULT_RECIPE) -> Recipe:
-    """A shipped recipe by name, or a TOML file of changes to the one named by its `base` (by default, the stack)."""
+def load_recipe(recipe: PathLike | Recipe = DEFAULT_RECIPE, kind: Kind = "image") -> Recipe:
+    """A shipped recipe by name, or a TOML file of changes to the one named by its `base` (by default, the stack).
+
+    The recipe's table for `kind`, if it has one, is laid over its other settings.
+    """
     if isinstance(recipe, Shared):
         return recipe
     name = str(recipe)
-    table = _shipped(name) if name in recipe_names() else _from_file(Path(name).expanduser())
+    table = _resolved(_shipped(name) if name in recipe_names() else _from_file(Path(name).expanduser()), kind)
     if str(table["method"]) not in _METHODS:
         raise LapdaeError(f"Unknown method '{table['method']}' in {name}.{_suggest(table['method'], list(_METHODS))}")
     method = _METHODS[table["method"]]
@@ -131,14 +136,15 @@ def load_recipe(recipe: PathLike | Recipe = DEFAULT_RECIPE) -> Recipe:
         *within, key = [part for part in problem["loc"] if isinstance(part, str)] or ["the settings"]
         if problem["type"] == "extra_forbidden":
             known = list((_TABLES[within[-1]] if within else method).model_fields)
-            raise LapdaeError(f"Unknown key '{key}' in {name}.{_suggest(key, [*known, 'base'])}") from error
+            raise LapdaeError(
+                f"Unknown key '{key}' in {name}.{_suggest(key, [*known, 'base', *get_args(Kind)])}"
+            ) from error
         cause = problem["msg"].removeprefix("Value error, ").replace("a valid tuple", "a list")
         raise LapdaeError(f"Bad value for {'.'.join([*within, key])} in {name}: {cause}.") from error
 
 
 def _shipped(name: str) -> dict[str, Any]:
-    table = tomllib.loads((_SHIPPED / f"{name}.toml").read_text(encoding="utf-8"))
-    return _over(table.pop("base"), table) if "base" in table else table
+    return tomllib.loads((_SHIPPED / f"{name}.toml").read_text(encoding="utf-8"))
 
 
 def _from_file(path: Path) -> dict[str, Any]:
@@ -148,16 +154,17 @@ def _from_file(path: Path) -> dict[str, Any]:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise LapdaeError(f"{path} is not a UTF-8 TOML file: {error}.") from error
-    base = table.pop("base", DEFAULT_RECIPE)
+    base = table.setdefault("base", DEFAULT_RECIPE)
     if base not in recipe_names():
         raise LapdaeError(f"Unknown base '{base}' in {path}.{_suggest(base, recipe_names())}")
-    return _over(base, table)
+    return table
 
 
-def _over(base: str, changes: dict[str, Any]) -> dict[str, Any]:
+def _resolved(recipe: dict[str, Any], kind: Kind) -> dict[str, Any]:
     """Tables are merged key by key; numbers and lists are replaced."""
-    table = _shipped(base)
-    for key, value in changes.items():
+    table = _resolved(_shipped(recipe.pop("base")), kind) if "base" in recipe else {}
+    by_kind = {name: recipe.pop(name) for name in get_args(Kind) if isinstance(recipe.get(name), dict)}
+    for key, value in [*recipe.items(), *by_kind.get(kind, {}).items()]:
         table[key] = table[key] | value if isinstance(value, dict) and isinstance(table.get(key), dict) else value
     return table
 

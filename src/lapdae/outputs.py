@@ -1,10 +1,10 @@
 """Writing results without losing anything: checked before the work, and replaced in one step after it."""
 
 import csv
-import mimetypes
 import os
 import re
 import secrets
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,18 +23,24 @@ def check_output(path: PathLike, *, force: bool, suffixes: Sequence[str] = (), i
         raise LapdaeError(f"Cannot write {out}: give a name that ends in {' or '.join(suffixes)}.")
     if out.is_dir():
         raise LapdaeError(f"{out} is a folder: give the name of a file to write.")
-    if out.exists():
-        paths = [Path(given).expanduser() for given in inputs if isinstance(given, str | os.PathLike)]
-        is_picture = (mimetypes.guess_type(out)[0] or "").startswith("image/")
-        places = [out, *(out.resolve().parents if is_picture else [])]  # a picture inside a folder is one of its items
-        if any(given.exists() and place.samefile(given) for given in paths for place in places):
-            raise LapdaeError(f"{out} is also an input, and inputs are never written to: choose another name.")
-        if not force:
-            raise LapdaeError(f"{out} already exists: choose another name, or replace it with --force (force=True).")
+    refuse_inputs(out, (Path(given).expanduser() for given in inputs if isinstance(given, str | os.PathLike)))
+    if out.exists() and not force:
+        raise LapdaeError(f"{out} already exists: choose another name, or replace it with --force (force=True).")
     folder = next(parent for parent in out.absolute().parents if parent.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise LapdaeError(f"Cannot write {out}: {folder} is not a writable folder. Choose another place.")
     return out
+
+
+def refuse_inputs(path: PathLike, inputs: Iterable[Path]) -> None:
+    out = Path(path).expanduser()
+    if out.exists() and any(given.exists() and out.samefile(given) for given in inputs):
+        raise LapdaeError(f"{out} is also an input, and inputs are never written to: choose another name.")
+
+
+def scratch_folder() -> str:
+    """For large temporary files. /tmp is often held in memory."""
+    return "/var/tmp" if not os.environ.get("TMPDIR") and os.access("/var/tmp", os.W_OK) else tempfile.gettempdir()
 
 
 @contextmanager
@@ -56,6 +62,11 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[objec
         table = csv.writer(file)
         table.writerow(header)
         table.writerows(rows)
+
+
+def printable(text: str) -> str:
+    """File names may hold line breaks, terminal escapes or bytes that are not text."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def name_cell(name: str) -> str:

@@ -11,6 +11,7 @@ from cyclopts import App, CycloptsError, Parameter
 
 import lapdae
 from lapdae.cli.display import say, show, showing_progress
+from lapdae.cli.inspection import inspection_lines
 
 app = App(
     name="lapdae",
@@ -25,7 +26,10 @@ Force = Annotated[bool, Parameter(help="Replace the output if it exists.", show_
 Axes = Annotated[str | None, Parameter(help="An array's axes, such as NHWC or NCT, where its shape leaves doubt.")]
 Seed = Annotated[int, Parameter(help="The same seed gives the same result.")]
 ModelFile = Annotated[Path, Parameter(help="A model file.")]
-Data = Annotated[str, Parameter(help="A folder or file of images, a .npy or .npz file, or a set such as mnist:train.")]
+Data = Annotated[str, Parameter(help="A folder, a file, a table, a .npy or .npz array, or a set such as mnist:train.")]
+Tile = Annotated[
+    int | None, Parameter(help="Cut items into tiles of this many pixels, steps or frames; 0 keeps them whole.")
+]
 
 
 @app.command(sort_key=0)
@@ -45,6 +49,32 @@ def demo(*, out: Path = Path("lapdae-demo"), force: Force = False, json: Json = 
 
 
 @app.command(sort_key=1)
+def inspect(
+    data: Data,
+    /,
+    *,
+    out: Path | None = None,
+    recipe: str = "stack",
+    tile: Tile = None,
+    axes: Axes = None,
+    force: Force = False,
+    json: Json = False,
+) -> None:
+    """Say what DATA holds and what is skipped, and draw what the network will see.
+
+    Parameters
+    ----------
+    out
+        A .png file for the contact sheet. Without it, the sheet goes to a temporary folder.
+    recipe
+        The recipe whose working size to show.
+    """
+    with showing_progress():
+        summary = lapdae.inspect(data, out=out, recipe=recipe, tile=tile, axes=axes, force=force)
+    show(summary, inspection_lines(summary), as_json=json, every_skip=True)
+
+
+@app.command(sort_key=2)
 def pretrain(
     data: Data,
     /,
@@ -52,6 +82,7 @@ def pretrain(
     out: Path,
     recipe: str = "stack",
     minutes: float | None = None,
+    tile: Tile = None,
     seed: Seed = 0,
     axes: Axes = None,
     force: Force = False,
@@ -73,8 +104,11 @@ def pretrain(
     if minutes is not None:
         minutes = max(minutes - (time.perf_counter() - start) / 60, minutes / 10)
     with showing_progress():
-        summary = job(data, out=out, recipe=recipe, seed=seed, minutes=minutes, axes=axes, force=force).summary
-    lines = {"Items": f"{summary['count']:,}, as {' x '.join(map(str, summary['shape']))}"}
+        summary = job(
+            data, out=out, recipe=recipe, seed=seed, minutes=minutes, tile=tile, axes=axes, force=force
+        ).summary
+    unit = "Tiles" if summary["tile"] else "Items"
+    lines = {unit: f"{summary['count']:,} ({summary['kind']}), as {' x '.join(map(str, summary['shape']))}"}
     for part in summary["training"]:
         if part["steps"]:
             baselines = f"copying the input: {part['copy_error']:.3g}; predicting the mean: {part['mean_error']:.3g}"
@@ -84,7 +118,7 @@ def pretrain(
     show({**summary, "out": str(out)}, {**lines, "Model": f"{out}, in {summary['seconds']:.0f} s"}, as_json=json)
 
 
-@app.command(sort_key=2)
+@app.command(sort_key=3)
 def embed(
     model: ModelFile,
     data: Data,
@@ -92,6 +126,7 @@ def embed(
     *,
     out: Path,
     layer: str | None = None,
+    tile: Tile = None,
     axes: Axes = None,
     force: Force = False,
     json: Json = False,
@@ -106,13 +141,13 @@ def embed(
         Give this layer's features, such as stage1 or conv3, instead of the compact embedding.
     """
     with showing_progress():
-        result = lapdae.embed(model, data, out=out, layer=layer, axes=axes, force=force)
+        result = lapdae.embed(model, data, out=out, layer=layer, tile=tile, axes=axes, force=force)
     count, dimensions = result.embeddings.shape
     summary = {"count": count, "dimensions": dimensions, "skipped": list(map(asdict, result.skipped)), "out": str(out)}
     show(summary, {"Embeddings": f"{count:,} x {dimensions:,} in {out}"}, as_json=json)
 
 
-@app.command(sort_key=3)
+@app.command(sort_key=4)
 def probe(
     model: ModelFile,
     train: Data,
@@ -153,7 +188,7 @@ def probe(
     show(summary, lines | ({"Classifier": str(out)} if out else {}), as_json=json)
 
 
-@app.command(sort_key=4)
+@app.command(sort_key=5)
 def predict(
     model: ModelFile, data: Data, /, *, out: Path, axes: Axes = None, force: Force = False, json: Json = False
 ) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from lapdae.outputs import printable
 from lapdae.progress import listening
 
 _LOG_SECONDS = 15
@@ -14,22 +15,23 @@ _LISTED_SKIPS = 20
 
 
 def say(message: str) -> None:
-    print(_printable(message), file=sys.stderr, flush=True)
+    print(printable(message), file=sys.stderr, flush=True)
 
 
-def show(summary: Mapping[str, Any], lines: Mapping[str, str], *, as_json: bool) -> None:
+def show(summary: Mapping[str, Any], lines: Mapping[str, str], *, as_json: bool, every_skip: bool = False) -> None:
     """The whole `summary` as JSON, or else `lines` as a table. Skipped items are named either way."""
     skipped = summary.get("skipped", [])
-    for item in skipped[:_LISTED_SKIPS]:
+    listed = len(skipped) if every_skip else _LISTED_SKIPS
+    for item in skipped[:listed]:
         say(f"Skipped {item['name']}: {item['reason']}")
-    if len(skipped) > _LISTED_SKIPS:
-        say(f"Skipped {len(skipped) - _LISTED_SKIPS:,} more; --json lists them all.")
+    if len(skipped) > listed:
+        say(f"Skipped {len(skipped) - listed:,} more; --json lists them all.")
     if as_json:
         print(json.dumps(summary))
         return
     width = max(map(len, lines))
     for name, value in lines.items():
-        print(_printable(f"{name:<{width}}  {value}"))
+        print(printable(f"{name:<{width}}  {value}"))
 
 
 @contextmanager
@@ -68,8 +70,3 @@ class _Log:
         elif now - self._spoke > _LOG_SECONDS and done < total:
             self._spoke = now
             say(f"{task}: {done / total:.0%}, {(now - self._started) * (total - done) / done:.0f} s left")
-
-
-def _printable(text: str) -> str:
-    """File names may hold line breaks, terminal escapes or bytes that are not text."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

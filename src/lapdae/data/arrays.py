@@ -3,6 +3,7 @@
 import zipfile
 import zlib
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,33 +12,58 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from lapdae.data.axes import Expected, resolve_axes
-from lapdae.data.source import ItemSource, Source, UnusableItemError, as_tensor
+from lapdae.config import Kind
+from lapdae.data.axes import Expected, Form, kind_of, resolve_axes
+from lapdae.data.decoding import UnusableItemError, check_size
+from lapdae.data.source import ItemSource, Source, as_tensor
 from lapdae.errors import LapdaeError
 
 T = TypeVar("T")
 
 _VALUES_AT_ONCE = 2**24
+_MOST_ARCHIVE_BYTES = 2**33
 
 
 class ArraySource(Source):
     """Items of one shape, read by one index operation. Names are row numbers."""
 
+    _any_read = False
+
     def __init__(self, title: str, x: Any, y: Any, axes: str | None, expected: Expected | None) -> None:
         x = _as_array(x)
         if x.dtype.kind not in "buif" or x.size == 0:
             raise LapdaeError(f"{title} must hold real numbers, but is a {x.dtype} array of shape {x.shape}.")
-        self._x = _channels_first(x, resolve_axes(x.shape, axes, expected))
-        labels = None if y is None else _label_texts(title, _as_array(y), len(self._x))
-        super().__init__(title, [str(row) for row in range(len(self._x))], labels)
+        axes = resolve_axes(x.shape, axes, expected)
+        self.items = _channels_first(x, axes)
+        labels = None if y is None else _label_texts(title, _as_array(y), len(self.items))
+        super().__init__(title, Form(kind_of(axes)), [str(row) for row in range(len(self.items))], labels)
 
-    def read(self, rows: Sequence[int], convert: Callable[[Tensor], T], side: int) -> tuple[list[int], list[T]]:
-        step = max(1, _VALUES_AT_ONCE // self._x[0].size)
+    def read(self, rows: Sequence[int], convert: Callable[[Tensor], T], side: int | None) -> tuple[list[int], list[T]]:
+        step = max(1, _VALUES_AT_ONCE // self.items[0].size)
         try:
-            batches = [convert(as_tensor(self._x[list(rows[at : at + step])])) for at in range(0, len(rows), step)]
+            check_size(self.items[0].nbytes)
+            batches = [convert(as_tensor(self.items[list(rows[at : at + step])])) for at in range(0, len(rows), step)]
         except UnusableItemError as error:
-            raise LapdaeError(f"Each item of {self.title} {error}.") from error
+            if not self._any_read:
+                raise LapdaeError(f"Each item of {self.title} {error}.") from error
+            for row in rows:
+                self.skip(row, str(error))
+            return [], []
+        self._any_read = True
         return list(rows), batches
+
+
+class UnevenSource(ItemSource):
+    """Series `(channels, steps)` of different lengths."""
+
+    threads = 1
+
+    def __init__(self, title: str, items: Sequence[NDArray[Any]]) -> None:
+        self.items = items
+        super().__init__(title, Form("series"), [str(row) for row in range(len(items))], None)
+
+    def item(self, row: int, side: int | None) -> Tensor:
+        return as_tensor(self.items[row])
 
 
 class DatasetSource(ItemSource):
@@ -48,16 +74,18 @@ class DatasetSource(ItemSource):
     def __init__(self, dataset: Any, axes: str | None, expected: Expected | None, *, labelled: bool) -> None:
         if len(dataset) == 0:
             raise LapdaeError("The dataset is empty: give it at least one item.")
-        self._dataset, self._expected = dataset, expected
-        self._axes = axes and "N" + axes.upper().replace("N", "")
+        self._dataset, self._axes, self._expected = dataset, axes, expected
         labels = self._labels() if labelled else None
-        super().__init__("the dataset", [str(row) for row in range(len(dataset))], labels)
+        super().__init__("the dataset", Form(self._kind()), [str(row) for row in range(len(dataset))], labels)
 
-    def item(self, row: int, side: int) -> Tensor:
-        x = _as_array(self._entry(row)[0])[None]
-        if x.dtype.kind not in "buif":
-            raise UnusableItemError("is not an array of numbers, nor a pair of one and a label")
-        return as_tensor(_channels_first(x, resolve_axes(x.shape, self._axes, self._expected))[0])
+    def item(self, row: int, side: int | None) -> Tensor:
+        return as_tensor(one_item(self._entry(row)[0], self._axes, self._expected)[0])
+
+    def _kind(self) -> Kind:
+        for row in range(len(self._dataset)):
+            with suppress(UnusableItemError):
+                return one_item(self._entry(row)[0], self._axes, self._expected)[1]
+        return "image"  # reading will name what is wrong with each item
 
     def _entry(self, row: int) -> Sequence[Any]:
         with torch.random.fork_rng(devices=[]):
@@ -82,6 +110,15 @@ class DatasetSource(ItemSource):
         return labels
 
 
+def one_item(values: Any, axes: str | None, expected: Expected | None) -> tuple[NDArray[Any], Kind]:
+    """An array that is a single item, as `(channels, *axes)`."""
+    x = _as_array(values)[None]
+    if x.dtype.kind not in "buif" or x.size == 0:
+        raise UnusableItemError("is not an array of numbers")
+    axes = resolve_axes(x.shape, axes and "N" + axes.upper().replace("N", ""), expected)
+    return _channels_first(x, axes)[0], kind_of(axes)
+
+
 def load_arrays(path: Path, *, labelled: bool) -> tuple[NDArray[Any], NDArray[Any] | None]:
     """The items of a `.npy` (memory-mapped) or `.npz` file, and its labels if it has any."""
     try:
@@ -92,8 +129,13 @@ def load_arrays(path: Path, *, labelled: bool) -> tuple[NDArray[Any], NDArray[An
             if "x" not in loaded:
                 found = ", ".join(loaded.files) or "nothing"
                 raise LapdaeError(f"{path} has no array named x (it has {found}): save it with np.savez(file, x=...).")
+            if max(member.file_size for member in loaded.zip.infolist()) > _MOST_ARCHIVE_BYTES:
+                raise LapdaeError(
+                    f"{path} unpacks to more than the limit of {_MOST_ARCHIVE_BYTES >> 30} GiB: "
+                    "save x as a .npy file, which is read as needed."
+                )
             return loaded["x"], loaded.get("y") if labelled else None
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         raise LapdaeError(
             f"{path} is damaged, or holds Python objects: save plain numeric or text arrays with np.save or np.savez."
         ) from error

@@ -3,11 +3,23 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from lapdae.config import Kind
 from lapdae.errors import LapdaeError
+
+KIND_OF_RANK: dict[int, Kind] = {1: "series", 2: "image", 3: "volume"}
+LEAST_DEPTH = 16  # a third axis this long is depth rather than channels
 
 _FEW = 4  # an axis this short holds channels
 _LONGEST_PICTURE = 4  # beyond this aspect ratio an item is as likely a series with many channels
 _SPACE = {1: "T", 2: "HW", 3: "DHW"}
+
+
+class Form(NamedTuple):
+    """What the items are, with what must be known to read them all alike."""
+
+    kind: Kind
+    sample_rate: int | None = None
+    channel_names: tuple[str, ...] = ()
 
 
 class Expected(NamedTuple):
@@ -15,6 +27,7 @@ class Expected(NamedTuple):
 
     rank: int
     channels: int
+    form: Form | None = None
 
 
 def resolve_axes(shape: Sequence[int], axes: str | None, expected: Expected | None) -> str:
@@ -38,6 +51,11 @@ def resolve_axes(shape: Sequence[int], axes: str | None, expected: Expected | No
     return readings[0]
 
 
+def kind_of(axes: str) -> Kind:
+    rank = sum(letter in "TDHW" for letter in axes)
+    return "video" if rank == 3 and "T" in axes else KIND_OF_RANK[rank]
+
+
 def _plausible(item: Sequence[int]) -> list[str]:
     if len(item) == 1:
         return ["NT"]
@@ -49,6 +67,10 @@ def _plausible(item: Sequence[int]) -> list[str]:
         return short
     if len(item) == 2 and max(item) <= _LONGEST_PICTURE * min(item):
         return ["NHW"]
+    if len(item) == 2 and min(item) < LEAST_DEPTH:
+        return [first if item[0] < item[1] else last]
+    if len(item) == 3 and min(item) >= LEAST_DEPTH:
+        return ["NDHW"]
     return [first, last, *([f"N{_SPACE[len(item)]}"] if len(item) in _SPACE else [])]
 
 

@@ -1,43 +1,108 @@
-"""Image files as a source: one file, or a folder searched recursively."""
+"""Finding the items of a folder: searched recursively, with `images/` beside `masks/`, or laid out as VOC is."""
 
 import os
+import re
+import unicodedata
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
-from torch import Tensor
-
-from lapdae.data.images import SUFFIXES, read_image
-from lapdae.data.source import ItemSource, as_tensor
+from lapdae.data.annotations import read_boxes
+from lapdae.data.axes import Expected
+from lapdae.data.decoding import UnusableItemError
+from lapdae.data.files import FAMILIES, FileSource, suffix_of
 from lapdae.errors import LapdaeError
 
 # Companions of a data set that nobody means as items. Anything else that is not read gets named.
 _SIDE_SUFFIXES = {".txt", ".md", ".markdown", ".json", ".xml", ".xmp", ".ini", ".db", ".log", ".safetensors", ".html"}
+_PAIRED = re.compile(r"((?:.*/)?)(images|masks)/(.*?)(\.[^./]*)?", re.IGNORECASE | re.DOTALL)
+_VOC_HOMES = ("", "VOC*/", "VOCdevkit/VOC*/")
 
 
-class FolderSource(ItemSource):
+def open_folder(path: Path, axes: str | None, expected: Expected | None) -> FileSource:
     """Names are paths relative to the folder; labels are the names of its first-level sub-folders."""
-
-    def __init__(self, path: Path) -> None:
-        self._root = path if path.is_dir() else path.parent
-        unread: dict[str, str] = {}
-        names = []
-        for name in sorted(_walk(path, "", frozenset(), unread)) if path.is_dir() else [path.name]:
-            suffix = os.path.splitext(name)[1].lower()  # noqa: PTH122 - a Path for each file is slow
-            if suffix in SUFFIXES:
-                names.append(name)
-            elif suffix not in _SIDE_SUFFIXES:
-                unread[name] = "not a kind of image file that lapdae reads"
-        if not names:
-            kinds = " ".join(sorted(SUFFIXES))
-            raise LapdaeError(f"No images in {path}: give a .npy or .npz file, or a folder with any of {kinds}")
-        super().__init__(str(path), names, [name.split("/")[0] if "/" in name else None for name in names])
-        self._reasons.update(unread)
-
-    def item(self, row: int, side: int) -> Tensor:
-        return as_tensor(read_image(self._root / self.names[row], side)).movedim(-1, 0)
+    if not path.is_dir():
+        return FileSource(str(path), path.parent, {path.name: None}, {}, axes, expected)
+    unusable: dict[str, str] = {}
+    names = _visible_files(path, unusable)
+    masks = _pair_masks(names, unusable)
+    labels = {name: _label(name, bool(masks)) for name in names if name not in unusable}
+    for mask in masks.values():
+        labels.pop(mask, None)
+    source = FileSource(str(path), path, labels, unusable, axes, expected)
+    source.masks = {row: path / masks[name] for row, name in enumerate(source.names) if name in masks}
+    return source
 
 
-def _walk(folder: Path, prefix: str, above: frozenset[Path], unread: dict[str, str]) -> Iterator[str]:
+def voc_home(folder: Path) -> Path | None:
+    homes = sorted(found.parent for home in _VOC_HOMES for found in folder.glob(f"{home}JPEGImages/"))
+    if len(homes) > 1:
+        raise LapdaeError(f"{folder} holds several sets in the VOC layout: give one, such as {homes[0]}.")
+    return homes[0] if homes else None
+
+
+def open_voc(folder: Path, home: Path, split: str, expected: Expected | None, *, labelled: bool) -> FileSource:
+    """The images of `split`, or all of them. One that shows a single class has that as its label."""
+    unusable: dict[str, str] = {}
+    prefix = (home / "JPEGImages").relative_to(folder).as_posix()
+    found = _visible_files(home / "JPEGImages", unusable)
+    images = {name.rpartition(".")[0]: f"{prefix}/{name}" for name in found if suffix_of(name) in FAMILIES}
+    stems = _split(home, split) if split else list(images)
+    unusable |= {stem: f"is in the split {split}, but not in {prefix}" for stem in stems if stem not in images}
+    names = [images[stem] for stem in stems if stem in images] if split else [f"{prefix}/{name}" for name in found]
+    source = FileSource(f"{folder}:{split}".rstrip(":"), folder, dict.fromkeys(names), unusable, None, expected)
+    labels = list(source.labels)
+    for row, name in enumerate(source.names if labelled else ()):
+        stem = name.removeprefix(f"{prefix}/").rpartition(".")[0]
+        if (mask := home / "SegmentationClass" / f"{stem}.png").is_file():
+            source.masks[row] = mask
+        if (boxes := home / "Annotations" / f"{stem}.xml").is_file():
+            source.boxes[row] = boxes
+            with suppress(UnusableItemError):  # `inspect` says what is wrong with it
+                present = {box.label for box in read_boxes(boxes) if not box.difficult}
+                labels[row] = present.pop() if len(present) == 1 else None
+    source.labels, source.why_unlabelled = labels, "does not show exactly one class"
+    return source
+
+
+def _split(home: Path, split: str) -> list[str]:
+    sets = home / "ImageSets"
+    for file in (sets / within / f"{split}.txt" for within in ("Main", "Segmentation", "")):
+        if file.is_file():
+            lines = file.read_text(encoding="utf-8-sig", errors="surrogateescape").splitlines()
+            # A class's own list marks the images without it by -1.
+            stems = [re.sub(r"\s+[01]$", "", line.strip()) for line in lines if not re.search(r"\s-1\s*$", line)]
+            return list(dict.fromkeys(filter(None, stems)))
+    known = sorted({file.stem for file in sets.glob("*/*.txt") if "_" not in file.stem})
+    raise LapdaeError(f"{home} has no split '{split}' in ImageSets: choose from {', '.join(known) or 'none'}.")
+
+
+def _label(name: str, paired: bool) -> str | None:
+    folder, inside, _ = name.partition("/")
+    return unicodedata.normalize("NFC", folder) if inside and not (paired and folder.lower() == "images") else None
+
+
+def _pair_masks(names: list[str], unusable: dict[str, str]) -> dict[str, str]:
+    """Each image's mask, matched by stem. A `masks/` folder with no `images/` beside it is a class like any other."""
+    stems: dict[str, dict[tuple[str, str], list[str]]] = {"images": {}, "masks": {}}
+    for name in names:
+        if found := _PAIRED.fullmatch(name):
+            stems[found[2].lower()].setdefault((found[1], found[3]), []).append(name)
+    homes, pairs = {home for home, _ in stems["images"]}, dict[str, str]()
+    for key, masks in stems["masks"].items():
+        if key in stems["images"]:
+            pairs |= dict.fromkeys(stems["images"][key], masks[0])
+            unusable |= dict.fromkeys(masks[1:], f"is a second mask beside {masks[0]}")
+        elif key[0] in homes:
+            unusable |= dict.fromkeys(masks, "is a mask with no image of the same name")
+    return pairs
+
+
+def _visible_files(folder: Path, unusable: dict[str, str]) -> list[str]:
+    return sorted(name for name in _walk(folder, "", frozenset(), unusable) if suffix_of(name) not in _SIDE_SUFFIXES)
+
+
+def _walk(folder: Path, prefix: str, above: frozenset[Path], unusable: dict[str, str]) -> Iterator[str]:
     """Every visible file. Links are followed, except back into a folder above."""
     real = folder.resolve()
     if real in above:
@@ -47,14 +112,14 @@ def _walk(folder: Path, prefix: str, above: frozenset[Path], unread: dict[str, s
     except OSError as error:
         if not prefix:
             raise
-        unread[prefix] = f"cannot be listed: {error.strerror}"
+        unusable[prefix] = f"cannot be listed: {error.strerror}"
         return
     for entry in entries:
         if entry.name.startswith(".") or entry.name == "__MACOSX":
             continue
         if entry.is_dir():
-            yield from _walk(Path(entry.path), f"{prefix}{entry.name}/", above | {real}, unread)
+            yield from _walk(Path(entry.path), f"{prefix}{entry.name}/", above | {real}, unusable)
         elif entry.is_file():
             yield prefix + entry.name
         else:
-            unread[prefix + entry.name] = "a broken link, or not a regular file"
+            unusable[prefix + entry.name] = "a broken link, or not a regular file"

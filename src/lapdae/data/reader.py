@@ -26,7 +26,7 @@ class Reader:
 
     def __init__(self, source: Source, preprocessing: Preprocessing, *, cache: bool = False) -> None:
         self.source = source
-        self._preprocessing = preprocessing
+        self._preprocessing, self.kind = preprocessing, preprocessing.kind
         self.shape = (preprocessing.channels, *preprocessing.size)
         self._step = max(1, min(256, _VALUES_A_BATCH // math.prod(self.shape)))
         self._cache: dict[int, Tensor] = {}

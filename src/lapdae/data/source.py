@@ -2,9 +2,10 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
@@ -12,6 +13,8 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from lapdae.data.axes import Form
+from lapdae.data.decoding import Stored, UnusableItemError
 from lapdae.errors import LapdaeError
 
 T = TypeVar("T")
@@ -23,17 +26,19 @@ class Skipped:
     reason: str
 
 
-class UnusableItemError(LapdaeError):
-    """One item cannot be used. The others go on without it."""
-
-
 class Source(ABC):
     """Named items, perhaps labelled, that are read only when asked for."""
 
-    def __init__(self, title: str, names: Sequence[str], labels: Sequence[str | None] | None = None) -> None:
-        self.title = title
+    tile: int | None = None  # the side of the tiles, if the items are cut from larger ones
+    why_unlabelled = "has no label"
+
+    def __init__(self, title: str, form: Form, names: Sequence[str], labels: Sequence[str | None] | None) -> None:
+        self.title, self.form = title, form
         self.names = names
         self.labels = [None] * len(names) if labels is None else labels
+        self.masks: dict[int, Path] = {}  # these three by row
+        self.boxes: dict[int, Path] = {}
+        self.stored: dict[int, Stored] = {}  # once decoded
         self._reasons: dict[str, str] = {}
         self._lost = 0
 
@@ -56,16 +61,28 @@ class Source(ABC):
         self._lost += self.is_usable(row)
         self._reasons[self.names[row]] = reason
 
+    def pass_over(self, name: str, reason: str) -> None:
+        """Account for something that is not among the rows."""
+        self._reasons[name] = reason
+
+    def origin(self, row: int) -> int:
+        """The same number for rows that are parts of one item, which a split must not separate."""
+        return row
+
+    def files(self) -> Iterator[Path]:
+        return iter(())
+
     def nothing_usable(self) -> LapdaeError:
-        first = self.skipped[0]
+        names = set(self.names)
+        first = min(self.skipped, key=lambda item: item.name not in names)
         return LapdaeError(f"Nothing in {self.title} can be used. For example, {first.name}: {first.reason}")
 
     @abstractmethod
-    def read(self, rows: Sequence[int], convert: Callable[[Tensor], T], side: int) -> tuple[list[int], list[T]]:
+    def read(self, rows: Sequence[int], convert: Callable[[Tensor], T], side: int | None) -> tuple[list[int], list[T]]:
         """Pass the items at `rows` to `convert`, in one or more batches `(items, channels, *axes)` of their own type.
 
         Returns the rows that could be read, in order, and the converted batches. Items will be shrunk to `side`,
-        which lets a decoder save work.
+        which lets a decoder save work; None asks for every detail.
         """
 
 
@@ -75,10 +92,10 @@ class ItemSource(Source):
     threads = min(os.cpu_count() or 1, 8)
 
     @abstractmethod
-    def item(self, row: int, side: int) -> Tensor:
+    def item(self, row: int, side: int | None) -> Tensor:
         """One item as `(channels, *axes)`."""
 
-    def read(self, rows: Sequence[int], convert: Callable[[Tensor], T], side: int) -> tuple[list[int], list[T]]:
+    def read(self, rows: Sequence[int], convert: Callable[[Tensor], T], side: int | None) -> tuple[list[int], list[T]]:
         def attempt(row: int) -> T | UnusableItemError:
             try:
                 return convert(self.item(row, side)[None])  # converted here, so full-size items never pile up

@@ -74,14 +74,15 @@ def probing(
     The rows must be in random order, since the first few choose the settings.
     """
     first = train._replace(rows=train.rows[:PILOT_ITEMS])
-    batches = list(_passes(networks, first, classes, True, hardware, "Choosing settings"))
+    # Mirroring helps photographs and harms digits. Only the labels can tell which these are. Time is not reversed.
+    choices = (False,) if train.reader.kind in ("sound", "series") else (False, True)
+    batches = list(_passes(networks, first, classes, choices[-1], hardware, "Choosing settings"))
     targets = torch.cat([targets for _, targets in batches])
 
     def pilot_for(mirror: bool) -> tuple[Pilot, bool]:
         return Pilot(torch.cat([unordered(views[: 1 + mirror]) for views, _ in batches]), targets, len(classes)), mirror
 
-    # Mirroring helps photographs and harms digits. Only the labels can tell which these are.
-    pilot, mirror = min(map(pilot_for, (False, True)), key=lambda tried: tried[0].loss)
+    pilot, mirror = min(map(pilot_for, choices), key=lambda tried: tried[0].loss)
     with spooling(len(pilot.mean), room) as spool:
         probe = Probe(networks, classes, pilot, mirror, spool)
         while batches:

@@ -1,17 +1,10 @@
 """Choosing which labelled items to train on and which to hold out. `labels` maps a row to its class name."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-
-import torch
-from torch import Generator
+from collections.abc import Callable, Mapping, Sequence
 
 HELD_OUT_SHARE = 0.2
 MOST_HELD_OUT = 5000
-
-
-def shuffled(rows: Sequence[int], generator: Generator) -> list[int]:
-    return [rows[index] for index in torch.randperm(len(rows), generator=generator).tolist()]
 
 
 def classes_in_turn(rows: Sequence[int], labels: Mapping[int, str]) -> list[int]:
@@ -24,14 +17,19 @@ def classes_in_turn(rows: Sequence[int], labels: Mapping[int, str]) -> list[int]
     return [rows[index] for index in sorted(range(len(rows)), key=turns.__getitem__)]
 
 
-def hold_out(rows: Sequence[int], labels: Mapping[int, str]) -> tuple[list[int], list[int]]:
-    """Split `rows` into those to train on and a stratified part to score. Every class keeps an item to train on."""
+def hold_out(
+    rows: Sequence[int], labels: Mapping[int, str], origin: Callable[[int], int] = int
+) -> tuple[list[int], list[int]]:
+    """Split `rows` into those to train on and a stratified part to score. Every class keeps an item to train on.
+
+    Rows of one `origin` stay together.
+    """
     share = min(HELD_OUT_SHARE, MOST_HELD_OUT / len(rows))
-    sizes = Counter(labels[row] for row in rows)
-    wanted = {label: min(size - 1, max(1, round(share * size))) for label, size in sizes.items()}
-    kept: list[int] = []
-    held: list[int] = []
-    for row in rows:
-        (held if wanted[labels[row]] > 0 else kept).append(row)
-        wanted[labels[row]] -= 1
-    return kept, held
+    wholes = {origin(row): labels[row] for row in rows}
+    wanted = {label: min(size - 1, max(1, round(share * size))) for label, size in Counter(wholes.values()).items()}
+    held = set()
+    for whole, label in wholes.items():
+        if wanted[label] > 0:
+            held.add(whole)
+        wanted[label] -= 1
+    return [row for row in rows if origin(row) not in held], [row for row in rows if origin(row) in held]

@@ -1,6 +1,5 @@
 """Rows of features kept on disk, so that a probe's memory does not grow with items x features."""
 
-import os
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ import torch
 from torch import Tensor
 
 from lapdae.errors import LapdaeError
+from lapdae.outputs import scratch_folder
 
 _IN_MEMORY_BYTES = 2**26
 
@@ -41,8 +41,7 @@ class Spool:
 @contextmanager
 def spooling(dimensions: int, items: int) -> Iterator[Spool]:
     """Room for `items` rows, checked before the work of computing them."""
-    on_disk = not os.environ.get("TMPDIR") and os.access("/var/tmp", os.W_OK)  # /tmp is often held in memory
-    folder, needed = "/var/tmp" if on_disk else tempfile.gettempdir(), 2 * dimensions * items
+    folder, needed = scratch_folder(), 2 * dimensions * items
     if needed > max(_IN_MEMORY_BYTES, shutil.disk_usage(folder).free):
         raise LapdaeError(
             f"The probe needs {needed / 1e9:.1f} GB of scratch space, more than {folder} has: "

@@ -11,14 +11,14 @@ from torch import Tensor
 from lapdae.config import load_recipe
 from lapdae.evaluation.neighbours import nearest
 from lapdae.evaluation.ridge import fit_ridge
-from lapdae.evaluation.splits import classes_in_turn, hold_out, shuffled
+from lapdae.evaluation.splits import classes_in_turn, hold_out
 from lapdae.figures.demo import draw_demo
 from lapdae.jobs.pretrain import pretrain
 from lapdae.methods.budget import scaled
 from lapdae.model.model import Model
 from lapdae.networks.stack import SparseCoder
 from lapdae.outputs import PathLike, check_output
-from lapdae.training.randomness import generator_for
+from lapdae.training.randomness import generator_for, shuffled
 
 _LABELS = 100
 _EFFORT = 0.1  # of the default recipe's

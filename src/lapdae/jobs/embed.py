@@ -13,12 +13,14 @@ def embed(
     *,
     out: PathLike | None = None,
     layer: str | None = None,
+    tile: int | None = None,
     axes: str | None = None,
     force: bool = False,
 ) -> Embeddings:
     """Compact rows of unit length, or one `layer`'s features. `out` is a `.npz` or `.csv` file to write them to."""
     path = None if out is None else check_output(out, force=force, suffixes=(".npz", ".csv"), inputs=[model, data])
-    result = load(model).named_embeddings(data, layer=layer, axes=axes)
+    model = load(model)
+    result = model.embeddings_of(model.reader(data, axes, tile=tile, out=path), layer)
     if path is None:
         return result
     if path.suffix.lower() == ".npz":

@@ -10,7 +10,8 @@ def predict(
 ) -> Predictions:
     """`out` is a `.csv` file to write the columns `name,label,confidence` to."""
     path = None if out is None else check_output(out, force=force, suffixes=(".csv",), inputs=[model, data])
-    result = load(model).predict(data, axes=axes)
+    model = load(model)
+    result = model.predictions_of(model.reader(data, axes, out=path))
     if path is not None:
         confidence = (f"{value:.4f}" for value in result.confidence)
         rows = zip(map(name_cell, result.names), map(label_cell, result.labels), confidence, strict=True)

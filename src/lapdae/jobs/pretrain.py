@@ -8,8 +8,9 @@ import torch
 
 from lapdae.config import DEFAULT_RECIPE, Recipe, StackRecipe, load_recipe
 from lapdae.data.opening import Data, open_data
-from lapdae.data.preprocessing import fit_preprocessing
 from lapdae.data.reader import Reader
+from lapdae.data.survey import fit_preprocessing
+from lapdae.data.tiles import tiled
 from lapdae.errors import LapdaeError
 from lapdae.methods.autoencoder import fit_autoencoder
 from lapdae.methods.budget import plan
@@ -34,13 +35,15 @@ def pretrain(
     recipe: PathLike | Recipe = DEFAULT_RECIPE,
     seed: int = 0,
     minutes: float | None = None,
+    tile: int | None = None,
     axes: str | None = None,
     force: bool = False,
 ) -> Model:
     """Learn features from `data`, whose labels are never read.
 
     `recipe` is a name, a TOML file, or a model file whose settings are to be repeated. With `minutes`, the recipe is
-    sized to take that long on this machine, and the model keeps the sizes that were settled on.
+    sized to take that long on this machine, and the model keeps the sizes that were settled on. With `tile`, items
+    are cut into tiles of that side instead of being shrunk.
     """
     start = time.perf_counter()
     if minutes is not None and not 0 < minutes < math.inf:
@@ -48,10 +51,10 @@ def pretrain(
     deadline = None if minutes is None else start + 60 * minutes
     if out is not None:
         check_output(out, force=force, inputs=[data, recipe])
+    source = tiled(open_data(data, axes, out=out), tile)
     is_model = not isinstance(recipe, Recipe) and str(recipe).endswith(".safetensors")
-    settings = load(str(recipe)).recipe if is_model else load_recipe(recipe)
+    settings = load(str(recipe)).recipe if is_model else load_recipe(recipe, source.form.kind)
 
-    source = open_data(data, axes)
     preprocessing = fit_preprocessing(source, settings.size, generator_for(seed, "survey"))
     run = Run(Reader(source, preprocessing, cache=True), detect(), seed)
     run.reader.check(run.rows(min(source.count, _CHECKED_FILES)), part_way(deadline, 0.25))
@@ -77,6 +80,8 @@ def pretrain(
     model.summary = {
         "count": source.count,
         "skipped": [asdict(item) for item in source.skipped],
+        "kind": preprocessing.kind,
+        "tile": preprocessing.tile,
         "shape": list(run.reader.shape),
         "features": networks.encoder.dimensions,
         "dead_share": dead_share,

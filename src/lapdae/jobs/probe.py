@@ -3,18 +3,20 @@
 import copy
 import time
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import asdict
 
 import torch
 
+from lapdae.data.labels import one_spelling
 from lapdae.data.opening import Data
 from lapdae.data.reader import Reader
 from lapdae.errors import LapdaeError
 from lapdae.evaluation.probing import Labelled, probing
-from lapdae.evaluation.splits import HELD_OUT_SHARE, MOST_HELD_OUT, classes_in_turn, hold_out, shuffled
+from lapdae.evaluation.splits import HELD_OUT_SHARE, MOST_HELD_OUT, classes_in_turn, hold_out
 from lapdae.model.model import Model, load
 from lapdae.outputs import PathLike, check_output
-from lapdae.training.randomness import generator_for
+from lapdae.training.randomness import generator_for, shuffled
 
 MOST_CLASSES = 5000
 
@@ -40,17 +42,19 @@ def probe(
     if out is not None:
         check_output(out, force=force, inputs=[model, train, test])
     model = load(model)
-    pool = _labelled(model.reader(train, axes, labelled=True, cache=True))
-    scored = None if test is None else _labelled(model.reader(test, axes, labelled=True))
+    pool = _labelled(model.reader(train, axes, labelled=True, cache=True, out=out))
+    scored = None if test is None else _labelled(model.reader(test, axes, labelled=True, out=out), pool.labels.values())
     _check_classes(pool, scored, labels)
 
     chosen, spare = _draw(pool, labels, seed)
+    origins = set(map(pool.reader.source.origin, chosen))
+    spare = [row for row in spare if pool.reader.source.origin(row) not in origins]
     fitted = chosen
     held: list[int] = []
     if scored is None and _represents(spare, pool):
         scored = pool._replace(rows=spare[:MOST_HELD_OUT])
     elif scored is None:
-        fitted, held = hold_out(chosen, pool.labels)
+        fitted, held = hold_out(chosen, pool.labels, pool.reader.source.origin)
         scored = pool._replace(rows=held)
 
     classes = _classes(pool._replace(rows=chosen))
@@ -82,17 +86,18 @@ def probe(
     return classifier
 
 
-def _labelled(reader: Reader) -> Labelled:
+def _labelled(reader: Reader, known: Collection[str] = ()) -> Labelled:
     source = reader.source
-    labels = {row: label for row, label in enumerate(source.labels) if label is not None}
+    texts = one_spelling(source.labels, known) if known else source.labels
+    labels = {row: label for row, label in enumerate(texts) if label is not None}
     if not labels:
         raise LapdaeError(
             f"There are no labels in {source.title}: give a folder with a sub-folder for each class, "
-            "or a .npz file with x and y."
+            "a table with a label column, or a .npz file with x and y."
         )
     for row in range(len(source)):
         if row not in labels:
-            source.skip(row, "has no label")
+            source.skip(row, source.why_unlabelled)
     return Labelled(reader, labels, list(labels))
 
 

@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import cycle, islice
 
-import torch
 from torch import Generator, Tensor
 
 from lapdae.data.reader import Reader
 from lapdae.training.hardware import Hardware
 from lapdae.training.loop import Outcome
-from lapdae.training.randomness import generator_for
+from lapdae.training.randomness import generator_for, shuffled
 
 
 @dataclass
@@ -26,7 +25,7 @@ class Run:
 
     def rows(self, count: int) -> list[int]:
         """The first `count` of one fixed shuffle of the usable items, which starts again if they run out."""
-        order = torch.randperm(len(self.reader.source), generator=generator_for(self.seed, "sample")).tolist()
+        order = shuffled(range(len(self.reader.source)), generator_for(self.seed, "sample"))
         return list(islice(cycle(filter(self.reader.source.is_usable, order)), count))
 
     def sample(self, count: int, task: str) -> Iterator[Tensor]:

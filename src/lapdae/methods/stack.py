@@ -1,6 +1,7 @@
 """Fitting the stack: each stage in turn, on patches of the frozen stages below it."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
@@ -16,9 +17,8 @@ from lapdae.ops.whitening import principal_components
 from lapdae.ops.windows import random_windows
 from lapdae.training.loop import Schedule, train
 
-_MOST_PATCHES_EACH = 256
+_MOST_PATCHES_EACH = 256  # of a small item, whose further patches would only repeat these
 _WHITENING_VALUES = 2**26
-_FLAT = 0.3  # patches fainter than this share of the mean norm are not blown up to unit length
 
 
 def fit_stack(encoder: Encoder, recipe: StackRecipe, run: Run, deadline: float | None) -> StackRecipe:
@@ -47,7 +47,7 @@ def _lower_maps(encoder: Encoder, index: int, recipe: StackRecipe, run: Run, tas
 def _fit_whitening(
     coder: SparseCoder, settings: SparseStage, recipe: StackRecipe, maps: Tensor, generator: Generator
 ) -> None:
-    each = _patches_each(recipe.patches // 4 + 1, len(maps))
+    each = _patches_each(recipe.patches // 4 + 1, len(maps), maps.shape[2:])
     if coder.mix is not None:
         points = random_windows(maps, [1] * len(coder.patch), each, generator).flatten(1)
         coder.mix.weight.copy_(principal_components(points - points.mean(0), coder.mix.out_features).directions.T)
@@ -58,7 +58,7 @@ def _fit_whitening(
     coder.whiten.weight.copy_(whitening.T.reshape(coder.whiten.weight.shape))
     assert coder.whiten.bias is not None
     coder.whiten.bias.copy_(-mean @ whitening)
-    coder.floor.copy_((_FLAT * (patches @ whitening).norm(dim=1).mean()).square().clamp(min=1e-6))
+    coder.floor.copy_((settings.contrast_floor * (patches @ whitening).norm(dim=1).mean()).square().clamp(min=1e-6))
 
 
 def _patch_pairs(coder: SparseCoder, encoder: Encoder, index: int, recipe: StackRecipe, run: Run, task: str) -> Tensor:
@@ -66,7 +66,8 @@ def _patch_pairs(coder: SparseCoder, encoder: Encoder, index: int, recipe: Stack
     below, generator = encoder.first(index), run.generator(task, "patches")
     corruptions = [corruption_for(noise) for noise in recipe.noise]
     items = min(recipe.items, run.reader.source.count)
-    each = _patches_each(recipe.patches, items * len(corruptions))
+    size = encoder.stages[index - 1].size if index else run.reader.shape[1:]
+    each = _patches_each(recipe.patches, items * len(corruptions), size)
     pairs = []
     for x in run.sample(items, f"{task}: patches"):
         for corrupt in corruptions:
@@ -104,5 +105,5 @@ def _first_filters(patches: Tensor, count: int, generator: Generator) -> Tensor:
     return F.normalize(drawn + 0.1 * F.normalize(jitter, dim=1), dim=1)
 
 
-def _patches_each(patches: int, items: int) -> int:
-    return min(-(-patches // items), _MOST_PATCHES_EACH)
+def _patches_each(patches: int, items: int, size: Sequence[int]) -> int:
+    return min(-(-patches // items), max(_MOST_PATCHES_EACH, math.prod(size) // 8))

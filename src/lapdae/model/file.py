@@ -14,7 +14,7 @@ from lapdae.data.preprocessing import Preprocessing
 from lapdae.errors import LapdaeError
 from lapdae.outputs import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Description(BaseModel):

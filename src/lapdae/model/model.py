@@ -15,6 +15,7 @@ from lapdae.config import Recipe
 from lapdae.data.opening import Data, open_data
 from lapdae.data.reader import Reader
 from lapdae.data.source import Skipped
+from lapdae.data.tiles import tiled
 from lapdae.errors import LapdaeError
 from lapdae.model.file import Description, read_model, write_model
 from lapdae.networks.assembly import Networks
@@ -61,28 +62,44 @@ class Model:
     def classes(self) -> tuple[str, ...]:
         return self.description.classes
 
-    def reader(self, data: Data, axes: str | None = None, *, labelled: bool = False, cache: bool = False) -> Reader:
+    def reader(
+        self,
+        data: Data,
+        axes: str | None = None,
+        *,
+        tile: int | None = None,
+        labelled: bool = False,
+        cache: bool = False,
+        out: PathLike | None = None,
+    ) -> Reader:
+        """`data` as this model sees it. Unless `tile` says otherwise, it is cut as the training data was."""
         preprocessing = self.description.preprocessing
-        return Reader(open_data(data, axes, preprocessing.expected, labelled=labelled), preprocessing, cache=cache)
+        source = open_data(data, axes, preprocessing.expected, labelled=labelled, out=out)
+        return Reader(tiled(source, (preprocessing.tile or 0) if tile is None else tile), preprocessing, cache=cache)
 
-    def embed(self, data: Data, *, layer: str | None = None, axes: str | None = None) -> NDArray[np.float32]:
-        """A row for each usable item, in order of name. `lapdae.embed` also gives the names."""
-        result = self.named_embeddings(data, layer=layer, axes=axes)
+    def embed(
+        self, data: Data, *, layer: str | None = None, tile: int | None = None, axes: str | None = None
+    ) -> NDArray[np.float32]:
+        """A row for each usable item, in order. `lapdae.embed` also gives the names."""
+        result = self.embeddings_of(self.reader(data, axes, tile=tile), layer)
         if result.skipped:  # bare rows cannot show which are missing
             first = result.skipped[0]
             warnings.warn(f"{len(result.skipped)} skipped, such as {first.name}: {first.reason}", stacklevel=2)
         return result.embeddings
 
-    def named_embeddings(self, data: Data, *, layer: str | None = None, axes: str | None = None) -> Embeddings:
+    def embeddings_of(self, reader: Reader, layer: str | None = None) -> Embeddings:
         def embed(x: Tensor) -> Tensor:
             if layer is not None:
                 return self.networks.views(x, False, layer)[0]
             return embedding(self.networks.projection, self.networks.views(x, self.description.mirror))
 
-        return Embeddings(*self._for_each(self.reader(data, axes), embed, "Embedding"))
+        return Embeddings(*self._for_each(reader, embed, "Embedding"))
 
     def predict(self, data: Data, *, axes: str | None = None) -> Predictions:
         """The likeliest class of each usable item."""
+        return self.predictions_of(self.reader(data, axes))
+
+    def predictions_of(self, reader: Reader) -> Predictions:
         head = self.networks.head
         if head is None:
             raise LapdaeError("This model has no classes: make a classifier with `lapdae probe MODEL TRAIN --out ...`.")
@@ -91,7 +108,7 @@ class Model:
             confidence, index = head(unordered(self.networks.views(x, self.description.mirror))).softmax(1).max(1)
             return torch.stack([index, confidence], 1)
 
-        rows, names, skipped = self._for_each(self.reader(data, axes), best, "Predicting")
+        rows, names, skipped = self._for_each(reader, best, "Predicting")
         return Predictions(names, [self.classes[int(index)] for index in rows[:, 0]], rows[:, 1], skipped)
 
     def save(self, path: PathLike, *, force: bool = False) -> None:

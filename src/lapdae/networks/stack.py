@@ -48,7 +48,8 @@ class SparseCoder(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         # Whitening lifts faint directions that bfloat16 would round away.
         with torch.autocast(x.device.type, enabled=False):
-            patches = self.normalised(self.whiten(self.mixed(x.float())).movedim(1, -1))  # (batch, *axes, components)
+            patches = self.whiten(self.mixed(x.float())).movedim(1, -1)  # (batch, *axes, components)
+            patches = self.normalised(patches.contiguous())  # series alone have no channels-last layout
         responses = F.linear(patches, self.filters)  # (batch, *axes, filters)
         above = self._pooled((responses - self.threshold).relu_())
         below = -self._pooled(responses.add_(self.threshold).clamp_(max=0))  # in place: this is the largest map

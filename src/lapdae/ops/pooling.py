@@ -1,5 +1,6 @@
 """Gaussian pooling to a grid, as one small matrix product for each axis."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -22,6 +23,8 @@ def gaussian_pool(x: Tensor, grid: Sequence[int], width: float = 0.5) -> Tensor:
     return x.movedim(-1, 1)
 
 
+@functools.lru_cache(64)
+@torch.inference_mode(False)  # a kept tensor must also serve a later backward pass
 def _weights(length: int, cells: int, width: float, device: torch.device) -> Tensor:
     """(cells, length), each row summing to 1."""
     places = (torch.arange(length, device=device) + 0.5) * (cells / length)

@@ -1,7 +1,7 @@
 """All randomness is derived from the seed and from where it is used, so no generator's state needs keeping."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
@@ -19,6 +19,10 @@ def seeded(seed: int, *place: str | int) -> Iterator[None]:
     with torch.random.fork_rng(devices=[]):
         torch.set_rng_state(generator_for(seed, *place).get_state())
         yield
+
+
+def shuffled(rows: Sequence[int], generator: Generator) -> list[int]:
+    return [rows[index] for index in torch.randperm(len(rows), generator=generator).tolist()]
 
 
 class Shuffler:

@@ -1,0 +1,123 @@
+"""What a source holds, from one pass over all of it."""
+
+import hashlib
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from statistics import median_low
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from lapdae.data.annotations import read_boxes, read_mask
+from lapdae.data.decoding import Stored, UnusableItemError
+from lapdae.data.gaps import without_padding
+from lapdae.data.preprocessing import Preprocessing
+from lapdae.data.source import Source
+from lapdae.progress import track
+
+_ITEMS_AT_ONCE = 256
+
+
+class Facts(NamedTuple):
+    stored: Stored
+    number_type: str
+    gaps: int
+    digest: bytes
+
+
+def gather_facts(source: Source, preprocessing: Preprocessing | None, side: int) -> dict[int, Facts]:
+    """By row. With `preprocessing`, the items that it refuses are skipped, as in any other command."""
+
+    def facts(raw: Tensor) -> list[Facts]:
+        if preprocessing is not None:
+            preprocessing(raw)
+        return [_facts(item, preprocessing.no_data if preprocessing else ()) for item in raw.numpy()]
+
+    found = {}
+    for start in track(range(0, len(source), _ITEMS_AT_ONCE), "Reading"):
+        rows, batches = source.read(range(len(source))[start : start + _ITEMS_AT_ONCE], facts, side)
+        for row, item in zip(rows, (item for batch in batches for item in batch), strict=True):
+            stored = source.stored.get(row, item.stored)
+            found[row] = item._replace(stored=stored._replace(extremes=stored.extremes or item.stored.extremes))
+    return found
+
+
+def describe_items(source: Source, facts: Mapping[int, Facts]) -> dict[str, Any]:
+    stored = [item.stored for item in facts.values()]
+    rank = Counter(len(item.size) for item in stored).most_common(1)[0][0]
+    sizes = sorted((item.size for item in stored if len(item.size) == rank), key=math.prod)
+    seconds = [item.seconds for item in stored if item.seconds is not None]
+    ranges: dict[str, list[float]] = {}
+    copies = defaultdict(list)
+    for row, item in facts.items():
+        copies[item.digest].append(source.names[row])
+        if item.stored.extremes:
+            both = [*ranges.get(item.number_type, []), *item.stored.extremes]
+            ranges[item.number_type] = [min(both), max(both)]
+    return {
+        "sizes": {"smallest": list(sizes[0]), "median": list(sizes[len(sizes) // 2]), "largest": list(sizes[-1])},
+        "seconds": {"shortest": min(seconds), "median": median_low(seconds), "longest": max(seconds)}
+        if seconds
+        else {},
+        "sample_rates": tally(item.sample_rate for item in stored if item.sample_rate),
+        "channels": tally(item.channels for item in stored),
+        "ranges": ranges,
+        "with_gaps": sum(item.gaps > 0 for item in facts.values()),
+        "duplicates": [names for names in copies.values() if len(names) > 1],
+    }
+
+
+def describe_labels(source: Source, facts: Mapping[int, Facts], faults: list[dict[str, str]]) -> dict[str, Any]:
+    """`classes` counts the items that show each class, by their boxes or else their label. `faults` is added to."""
+    classes: list[str] = []
+    mask_values: list[Any] = []
+    boxes = unlabelled = 0
+    for row in track(list(facts), "Checking labels"):
+        size, present = facts[row].stored.size, {source.labels[row]}
+        try:
+            if row in source.boxes:
+                found = read_boxes(source.boxes[row])
+                boxes, present = boxes + len(found), {box.label for box in found}
+                if outside := [box for box in found if not _is_inside(box.corners, size)]:
+                    raise UnusableItemError(f"has a box of '{outside[0].label}' that is not inside the image")
+            if row in source.masks:
+                mask = read_mask(source.masks[row])
+                mask_values += np.unique(mask).tolist()
+                if mask.shape != size:
+                    raise UnusableItemError(f"is of size {size}, but its mask of {mask.shape}")
+            elif source.masks and not source.boxes:
+                raise UnusableItemError("is missing its mask")
+        except UnusableItemError as error:
+            faults.append({"name": source.names[row], "reason": str(error)})
+        classes += filter(None, present)
+        unlabelled += present == {None} and row not in source.masks
+    return {
+        "classes": tally(classes),
+        "unlabelled": unlabelled,
+        "boxes": boxes,
+        "masks": sum(row in source.masks for row in facts),
+        "mask_values": tally(mask_values),
+        "label_faults": faults,
+    }
+
+
+def tally(values: Iterable[Any]) -> dict[str, int]:
+    return {str(value): count for value, count in sorted(Counter(values).items())}
+
+
+def _facts(item: Any, no_data: tuple[float, ...]) -> Facts:
+    digest = hashlib.blake2b(repr((item.shape, item.dtype)).encode(), digest_size=16)
+    digest.update(np.ascontiguousarray(item).data)
+    item = without_padding(item) if item.ndim == 2 else item
+    known = item[np.abs(item) < 1e30] if item.dtype.kind == "f" else item
+    known = known[~np.isin(known, no_data)] if no_data else known
+    extremes = (float(known.min()), float(known.max())) if known.size else None
+    stored = Stored(item.shape[1:], len(item), extremes=extremes)
+    return Facts(stored, str(item.dtype), item.size - known.size, digest.digest())
+
+
+def _is_inside(corners: tuple[float, ...], size: tuple[int, ...]) -> bool:
+    left, top, right, bottom = corners
+    return 0 <= left <= right <= size[-1] and 0 <= top <= bottom <= size[-2]

@@ -1,0 +1,41 @@
+"""Missing values in a batch `(items, channels, *axes)`: NaN, infinities, and numbers too large to be measurements."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+
+def is_known(x: Tensor) -> Tensor:
+    return x.abs() < 1e30
+
+
+def filled(x: Tensor) -> Tensor:
+    """Gaps become the mean of the rest of their item's channel."""
+    known = is_known(x)
+    if known.all():
+        return x
+    means = x.where(known, torch.nan).nanmean(tuple(range(2, x.ndim)), keepdim=True)
+    return x.where(known, means.nan_to_num())
+
+
+def bridged(x: Tensor) -> Tensor:
+    """Gaps in series become straight lines between their neighbours, and level ones at either end."""
+    known, length = is_known(x), x.shape[-1]
+    if known.all():
+        return x
+    places = torch.arange(length)
+    before = places.where(known, -1).cummax(-1).values
+    after = places.where(known, length).flip(-1).cummin(-1).values.flip(-1)
+    before, after = before.where(before >= 0, after), after.where(after < length, before)
+    ends = [x.where(known, torch.nan).gather(-1, index.clamp(0, length - 1)) for index in (before, after)]
+    return torch.lerp(ends[0], ends[1], (places - before).to(x.dtype) / (after - before).clamp(min=1))
+
+
+def without_padding(series: NDArray[Any]) -> NDArray[Any]:
+    """One series `(channels, steps)` up to its last known step."""
+    if series.dtype.kind != "f" or np.isfinite(series[:, -1]).any():
+        return series
+    return series[:, : series.shape[1] - np.isfinite(series).any(0)[::-1].argmax()]
