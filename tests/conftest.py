@@ -64,6 +64,14 @@ def read_all(data, axes=None):
     return Read(names, labels, values, {item.name: item.reason for item in source.skipped})
 
 
+@pytest.fixture(autouse=True)
+def own_folders(tmp_path_factory, monkeypatch):
+    """Nothing is left in the user's cache or temporary folder."""
+    folder = str(tmp_path_factory.mktemp("own"))
+    monkeypatch.setenv("LAPDAE_CACHE", folder)
+    monkeypatch.setattr("tempfile.tempdir", folder)
+
+
 @pytest.fixture(scope="session")
 def small(tmp_path_factory):
     """The path of a small version of each shipped recipe."""

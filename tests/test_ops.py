@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.decomposition import PCA
 
+from lapdae import LapdaeError
 from lapdae.ops import GaussianNoise, InPyramid, LaplacianNoise, Masking, SpikeNoise, collapse, decompose
 from lapdae.ops.pooling import gaussian_pool
 from lapdae.ops.whitening import principal_components
@@ -96,3 +97,25 @@ def test_zooming_a_ramp_gives_a_shallower_ramp():
     torch.testing.assert_close(slopes, slopes[..., :1].expand_as(slopes), atol=1e-4, rtol=0)
     assert 0.6 <= slopes.min() < 0.62
     assert 0.98 < slopes.max() <= 1
+
+
+class NoisyPictures(torch.utils.data.Dataset):
+    transform = LaplacianNoise(0.2)
+
+    def __len__(self):
+        return 64
+
+    def __getitem__(self, row):
+        return self.transform(torch.zeros(3, 16, 16))
+
+
+def test_laplacian_noise_is_a_transform_of_single_pictures():
+    picture = torch.rand(3, 17, 20)
+    alone, in_batch = (LaplacianNoise()(x, torch.Generator().manual_seed(1)) for x in (picture, picture[None]))
+    assert torch.equal(alone, in_batch[0])
+    torch.manual_seed(0)
+    noise = torch.cat(list(torch.utils.data.DataLoader(NoisyPictures(), 16, generator=torch.Generator())))
+    down, across = (noise.diff(dim=axis).square().mean().item() for axis in (2, 3))
+    assert down == pytest.approx(across, rel=0.1)
+    with pytest.raises(LapdaeError, match="ToTensor"):
+        LaplacianNoise()(torch.zeros((3, 8, 8), dtype=torch.uint8))

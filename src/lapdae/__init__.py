@@ -13,12 +13,27 @@ if TYPE_CHECKING:
     from lapdae.jobs.predict import predict
     from lapdae.jobs.pretrain import pretrain
     from lapdae.jobs.probe import probe
+    from lapdae.jobs.search import search
+    from lapdae.model.index import Index
     from lapdae.model.model import Model, load
 
 __version__ = "0.1.0"
-__all__ = ["LapdaeError", "Model", "demo", "embed", "inspect", "load", "load_recipe", "predict", "pretrain", "probe"]
+__all__ = [
+    "Index",
+    "LapdaeError",
+    "Model",
+    "demo",
+    "embed",
+    "inspect",
+    "load",
+    "load_recipe",
+    "predict",
+    "pretrain",
+    "probe",
+    "search",
+]
 
-_HOMES = {"Model": "model.model", "load": "model.model", "load_recipe": "config"}
+_HOMES = {"Index": "model.index", "Model": "model.model", "load": "model.model", "load_recipe": "config"}
 
 
 def __getattr__(name: str) -> Any:

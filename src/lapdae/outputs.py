@@ -38,6 +38,11 @@ def refuse_inputs(path: PathLike, inputs: Iterable[Path]) -> None:
         raise LapdaeError(f"{out} is also an input, and inputs are never written to: choose another name.")
 
 
+def temporary_sheet() -> Path:
+    """Where a contact sheet goes that the user gave no name: a new folder that only they can read."""
+    return Path(tempfile.mkdtemp(prefix="lapdae-"), "sheet.png")
+
+
 def scratch_folder() -> str:
     """For large temporary files. /tmp is often held in memory."""
     return "/var/tmp" if not os.environ.get("TMPDIR") and os.access("/var/tmp", os.W_OK) else tempfile.gettempdir()

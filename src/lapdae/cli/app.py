@@ -10,8 +10,9 @@ from typing import Annotated, NoReturn
 from cyclopts import App, CycloptsError, Parameter
 
 import lapdae
-from lapdae.cli.display import say, show, showing_progress
+from lapdae.cli.display import say, show, show_table, showing_progress
 from lapdae.cli.inspection import inspection_lines
+from lapdae.outputs import temporary_sheet
 
 app = App(
     name="lapdae",
@@ -203,6 +204,66 @@ def predict(
         result = lapdae.predict(model, data, out=out, axes=axes, force=force)
     summary = {"count": len(result.names), "skipped": list(map(asdict, result.skipped)), "out": str(out)}
     show(summary, {"Predictions": f"{len(result.names):,} in {out}"}, as_json=json)
+
+
+@app.command(sort_key=6)
+def search(
+    model: ModelFile,
+    data: Data,
+    /,
+    *,
+    query: str | None = None,
+    k: Annotated[int, Parameter(name=("-k", "--k"))] = 10,
+    duplicates: Annotated[bool, Parameter(show_default=False)] = False,
+    unusual: Annotated[bool, Parameter(show_default=False)] = False,
+    out: Path | None = None,
+    sheet: Path | None = None,
+    axes: Axes = None,
+    force: Force = False,
+    json: Json = False,
+) -> None:
+    """Find the items most like a query, near-duplicates, or the most unusual items.
+
+    Parameters
+    ----------
+    query
+        A file to find the like of, or any DATA for many queries.
+    k
+        How many items to give for each query, or how many unusual ones.
+    duplicates
+        List the items that have a near copy.
+    unusual
+        List the items that are least like any others.
+    out
+        A .csv file for the columns query, name and similarity.
+    sheet
+        A .png file for the contact sheet. Without it, the sheet goes to a temporary folder.
+    """
+    sheet = sheet or temporary_sheet()
+    with showing_progress():
+        found = lapdae.search(
+            model,
+            data,
+            query,
+            k=k,
+            duplicates=duplicates,
+            unusual=unusual,
+            out=out,
+            sheet=sheet,
+            axes=axes,
+            force=force,
+        )
+    summary = {
+        "results": [match._asdict() for match in found.matches],
+        "count": found.count,
+        "embedded": found.embedded,
+        "skipped": list(map(asdict, found.skipped)),
+        "sheet": str(sheet) if found.matches else None,
+    }
+    lines = {"Searched": f"{found.count:,} items, of which {found.embedded:,} were new or changed"}
+    show(summary, lines | ({"Contact sheet": str(sheet)} if found.matches else {"Found": "nothing"}), as_json=json)
+    if not json and found.matches:
+        show_table(["Item" if query is None else "Query", "Nearest", "Similarity"], found.matches)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -3,7 +3,7 @@
 import json
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -32,6 +32,17 @@ def show(summary: Mapping[str, Any], lines: Mapping[str, str], *, as_json: bool,
     width = max(map(len, lines))
     for name, value in lines.items():
         print(printable(f"{name:<{width}}  {value}"))
+
+
+def show_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    cells = [
+        header,
+        *([f"{cell:.3f}" if isinstance(cell, float) else printable(str(cell)) for cell in row] for row in rows),
+    ]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    print()
+    for row in cells:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
 @contextmanager

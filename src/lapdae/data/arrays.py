@@ -2,7 +2,7 @@
 
 import zipfile
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,7 +15,7 @@ from torch import Tensor
 from lapdae.config import Kind
 from lapdae.data.axes import Expected, Form, kind_of, resolve_axes
 from lapdae.data.decoding import UnusableItemError, check_size
-from lapdae.data.source import ItemSource, Source, as_tensor
+from lapdae.data.source import ItemSource, Source, as_tensor, stamp_of
 from lapdae.errors import LapdaeError
 
 T = TypeVar("T")
@@ -52,6 +52,9 @@ class ArraySource(Source):
         self._any_read = True
         return list(rows), batches
 
+    def stamps(self) -> Sequence[int]:
+        return _by_content(self.items)
+
 
 class UnevenSource(ItemSource):
     """Series `(channels, steps)` of different lengths."""
@@ -64,6 +67,9 @@ class UnevenSource(ItemSource):
 
     def item(self, row: int, side: int | None) -> Tensor:
         return as_tensor(self.items[row])
+
+    def stamps(self) -> Sequence[int]:
+        return _by_content(self.items)
 
 
 class DatasetSource(ItemSource):
@@ -139,6 +145,10 @@ def load_arrays(path: Path, *, labelled: bool) -> tuple[NDArray[Any], NDArray[An
         raise LapdaeError(
             f"{path} is damaged, or holds Python objects: save plain numeric or text arrays with np.save or np.savez."
         ) from error
+
+
+def _by_content(items: Iterable[NDArray[Any]]) -> list[int]:
+    return [stamp_of(item.shape, item.dtype.str, content=item.tobytes()) for item in items]
 
 
 def _as_array(values: Any) -> NDArray[Any]:

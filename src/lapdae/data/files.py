@@ -18,7 +18,7 @@ from lapdae.data.arrays import one_item
 from lapdae.data.axes import Expected, Form
 from lapdae.data.decoding import Decoded, UnusableItemError, check_size, decoding
 from lapdae.data.series import read_recording
-from lapdae.data.source import ItemSource, as_tensor
+from lapdae.data.source import ItemSource, as_tensor, stamp_of
 from lapdae.errors import LapdaeError
 
 T = TypeVar("T")
@@ -77,6 +77,16 @@ class FileSource(ItemSource):
         yield from (self._root / name for name in self.names)
         yield from self.masks.values()
         yield from self.boxes.values()
+
+    def stamps(self) -> Sequence[int]:
+        def stamp(name: str) -> int:
+            with suppress(OSError):
+                file = os.stat(os.path.join(self._root, name))  # noqa: PTH116, PTH118 - a Path for each file is slow
+                # A copying tool can put back the time of the last write, but not that of the last change.
+                return stamp_of(name, self._axes, file.st_size, file.st_mtime_ns, file.st_ctime_ns)
+            return stamp_of(name)
+
+        return list(map(stamp, self.names))
 
     def item(self, row: int, side: int | None) -> Tensor:
         path = self._root / self.names[row]

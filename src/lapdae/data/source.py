@@ -1,5 +1,6 @@
 """What every form of DATA looks like from above."""
 
+import hashlib
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -72,6 +73,10 @@ class Source(ABC):
     def files(self) -> Iterator[Path]:
         return iter(())
 
+    def stamps(self) -> Sequence[int]:
+        """For each row, a number that changes when its item does."""
+        raise NotImplementedError("only data that is named by a path is stamped")
+
     def nothing_usable(self) -> LapdaeError:
         names = set(self.names)
         first = min(self.skipped, key=lambda item: item.name not in names)
@@ -111,6 +116,10 @@ class ItemSource(Source):
                     kept.append(row)
                     batches.append(result)
         return kept, batches
+
+
+def stamp_of(*facts: object, content: bytes = b"") -> int:
+    return int.from_bytes(hashlib.blake2b(ascii(facts).encode() + content, digest_size=8).digest())
 
 
 def as_tensor(values: ArrayLike | Tensor) -> Tensor:

@@ -4,7 +4,7 @@ import math
 import tempfile
 import threading
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import accumulate, product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,8 +15,9 @@ from torch import Tensor
 
 from lapdae.config import Kind
 from lapdae.data.arrays import ArraySource
+from lapdae.data.files import FileSource
 from lapdae.data.gaps import without_padding
-from lapdae.data.source import ItemSource, Source, as_tensor
+from lapdae.data.source import ItemSource, Source, as_tensor, stamp_of
 from lapdae.errors import LapdaeError
 from lapdae.outputs import scratch_folder
 from lapdae.progress import track
@@ -56,6 +57,7 @@ class TiledSource(ItemSource):
     def __init__(self, whole: Source, side: int) -> None:
         self.whole, self._letters = whole, _CUTS[whole.form.kind].letters
         self.tile = side
+        self._stamps = whole.stamps() if isinstance(whole, FileSource) else None  # before the files are read
         items = dict(enumerate(whole.items)) if isinstance(whole, ArraySource) else _spooled(whole)
         for row in [row for row, item in items.items() if item.ndim - 1 != len(self._letters)]:
             whole.skip(row, f"has {items.pop(row).ndim - 1} axes, but the tiles have {len(self._letters)}")
@@ -82,6 +84,10 @@ class TiledSource(ItemSource):
 
     def files(self) -> Iterator[Path]:
         return self.whole.files()
+
+    def stamps(self) -> Sequence[int]:
+        stamps = self._stamps or self.whole.stamps()
+        return [stamp_of(stamps[self._rows[self.origin(row)]], name) for row, name in enumerate(self.names)]
 
     def origin(self, row: int) -> int:
         return bisect_right(self._firsts, row) - 1

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from lapdae.progress import track
+
 _CHOICES = (1, 3, 5, 10, 20, 40)
 _TRIAL_QUERIES = 4096
 _SIMILARITIES_AT_ONCE = 2**24
@@ -11,8 +13,17 @@ _TEMPERATURE = 0.1
 
 def nearest(queries: Tensor, rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """The cosines and indices `(queries, k)` of the nearest rows, best first; all the rows if there are fewer."""
-    parts = [(part @ rows.T).topk(min(k, len(rows))) for part in queries.split(_SIMILARITIES_AT_ONCE // len(rows) + 1)]
+    step = _SIMILARITIES_AT_ONCE // len(rows) + 1
+    parts = [(part @ rows.T).topk(min(k, len(rows))) for part in track(queries.split(step), "Finding neighbours")]
     return torch.cat([part.values for part in parts]), torch.cat([part.indices for part in parts])
+
+
+def nearest_others(rows: Tensor, k: int, count: int | None = None) -> tuple[Tensor, Tensor]:
+    """`nearest` for the first `count` rows, or all, each without itself."""
+    cosines, indices = nearest(rows[:count], rows, k + 1)
+    own = indices == torch.arange(len(indices), device=rows.device)[:, None]
+    others = own.int().argsort(dim=1, stable=True)[:, :-1]
+    return cosines.gather(1, others), indices.gather(1, others)
 
 
 class NeighbourVote:
@@ -20,10 +31,7 @@ class NeighbourVote:
 
     def __init__(self, rows: Tensor, labels: Tensor, classes: int) -> None:
         self._rows, self._labels, self._classes = rows, labels, classes
-        cosines, indices = nearest(rows[:_TRIAL_QUERIES], rows, max(_CHOICES) + 1)
-        own = indices == torch.arange(len(indices), device=rows.device)[:, None]
-        others = own.int().argsort(dim=1, stable=True)[:, :-1]
-        cosines, indices = cosines.gather(1, others), indices.gather(1, others)
+        cosines, indices = nearest_others(rows, max(_CHOICES), _TRIAL_QUERIES)
         truth = labels[: len(indices)]
         self.k = max(_CHOICES, key=lambda k: int((self._vote(cosines[:, :k], indices[:, :k]) == truth).sum()))
 

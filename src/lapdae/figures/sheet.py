@@ -21,7 +21,9 @@ _LETTERS = 170  # that fit across the sheet
 _MOST_LINES = 8
 
 
-def draw_sheet(path: Path, x: Tensor, kind: Kind, captions: Sequence[str], title: str) -> None:
+def draw_sheet(
+    path: Path, x: Tensor, kind: Kind, captions: Sequence[str], title: str, framed: Sequence[int] = ()
+) -> None:
     """`x` is a batch `(items, channels, *axes)` from 0 to 1. A caption may have several lines."""
     columns = _COLUMNS[kind]
     rows = -(-len(x) // columns)
@@ -36,7 +38,7 @@ def draw_sheet(path: Path, x: Tensor, kind: Kind, captions: Sequence[str], title
         place = ((column + 0.03) / columns, ((rows - 1 - row) * pitch + 0.4) / total, 0.94 / columns, height / total)
         axes = figure.add_axes(place, xticks=[], yticks=[], anchor="S")
         _draw(axes, item, kind)
-        axes.spines[:].set_color("0.8")
+        axes.spines[:].set(color="tab:orange" if index in framed else "0.8", linewidth=3 if index in framed else 0.8)
         lines = [_fitted(printable(line), _LETTERS // columns) for line in caption.split("\n", 1)]
         axes.set_xlabel("\n".join(lines), size=8, parse_math=False, labelpad=2)
     with replacing(path) as scratch, warnings.catch_warnings(action="ignore", category=UserWarning):  # missing glyphs

@@ -1,9 +1,7 @@
 """What DATA holds and what a network would see of it, before any training."""
 
 import math
-import tempfile
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from lapdae.config import DEFAULT_RECIPE, load_recipe
@@ -16,7 +14,7 @@ from lapdae.data.tiles import tiled
 from lapdae.errors import LapdaeError
 from lapdae.evaluation.splits import classes_in_turn
 from lapdae.figures.sheet import SHEET_ITEMS, draw_sheet
-from lapdae.outputs import PathLike, check_output
+from lapdae.outputs import PathLike, check_output, temporary_sheet
 from lapdae.training.randomness import generator_for, shuffled
 
 
@@ -48,7 +46,7 @@ def inspect(
     reader = Reader(source, preprocessing)
     batch = reader.read(sorted(classes_in_turn(rows, labels)[:SHEET_ITEMS], key=lambda row: (labels[row], row)))
     captions = [f"{labels[row]}\n{source.names[row]}".lstrip("\n") for row in batch.rows]
-    sheet = sheet or Path(tempfile.mkdtemp(prefix="lapdae-"), "sheet.png")
+    sheet = sheet or temporary_sheet()
     shape = " x ".join(map(str, reader.shape))
     draw_sheet(sheet, batch.x, kind, captions, f"{len(batch.rows)} of {source.count:,} items, as {shape}")
 

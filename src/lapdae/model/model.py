@@ -1,7 +1,8 @@
 """A trained model: preprocessing and networks, ready for new data."""
 
+import hashlib
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -88,12 +89,31 @@ class Model:
         return result.embeddings
 
     def embeddings_of(self, reader: Reader, layer: str | None = None) -> Embeddings:
+        rows, embeddings = self.rows_of(reader, layer)
+        return Embeddings(embeddings, [reader.source.names[row] for row in rows], reader.source.skipped)
+
+    def rows_of(
+        self, reader: Reader, layer: str | None = None, rows: Sequence[int] | None = None
+    ) -> tuple[list[int], NDArray[np.float32]]:
+        """Which of `rows` (by default, all) could be read, and their embeddings."""
+
         def embed(x: Tensor) -> Tensor:
             if layer is not None:
                 return self.networks.views(x, False, layer)[0]
             return embedding(self.networks.projection, self.networks.views(x, self.description.mirror))
 
-        return Embeddings(*self._for_each(reader, embed, "Embedding"))
+        return self._for_each(reader, embed, "Embedding", rows)
+
+    def dimensions(self, layer: str | None = None) -> int:
+        """The length of a row of `embed`."""
+        return self.recipe.compact.dimensions if layer is None else self.networks.encoder.dimensions_of(layer)
+
+    def digest(self) -> str:
+        """The same for two models only if they give the same answers."""
+        digest = hashlib.sha256(self.description.model_dump_json().encode())
+        for weights in self.networks.state_dict().values():
+            digest.update(weights.cpu().flatten().contiguous().numpy().data)
+        return digest.hexdigest()
 
     def predict(self, data: Data, *, axes: str | None = None) -> Predictions:
         """The likeliest class of each usable item."""
@@ -108,26 +128,27 @@ class Model:
             confidence, index = head(unordered(self.networks.views(x, self.description.mirror))).softmax(1).max(1)
             return torch.stack([index, confidence], 1)
 
-        rows, names, skipped = self._for_each(reader, best, "Predicting")
-        return Predictions(names, [self.classes[int(index)] for index in rows[:, 0]], rows[:, 1], skipped)
+        rows, found = self._for_each(reader, best, "Predicting")
+        names, labels = [reader.source.names[row] for row in rows], [self.classes[int(at)] for at in found[:, 0]]
+        return Predictions(names, labels, found[:, 1], reader.source.skipped)
 
     def save(self, path: PathLike, *, force: bool = False) -> None:
         write_model(check_output(path, force=force), self.description, self.networks.state_dict())
 
     @torch.no_grad()
     def _for_each(
-        self, reader: Reader, compute: Callable[[Tensor], Tensor], task: str
-    ) -> tuple[NDArray[np.float32], list[str], list[Skipped]]:
+        self, reader: Reader, compute: Callable[[Tensor], Tensor], task: str, rows: Sequence[int] | None = None
+    ) -> tuple[list[int], NDArray[np.float32]]:
         """In float32 on all hardware, so that a row depends on neither the machine nor its batch."""
-        rows = np.empty((0, 0), np.float32)
-        names: list[str] = []
-        for batch in reader.batches(task):
+        results = np.empty((0, 0), np.float32)
+        done: list[int] = []
+        for batch in reader.batches(task, rows):
             part = compute(batch.x).cpu().numpy()
-            if not names:
-                rows = np.empty((len(reader.source), part.shape[1]), np.float32)
-            rows[len(names) : len(names) + len(part)] = part
-            names += [reader.source.names[row] for row in batch.rows]
-        return rows[: len(names)], names, reader.source.skipped
+            if not done:
+                results = np.empty((len(reader.source if rows is None else rows), part.shape[1]), np.float32)
+            results[len(done) : len(done) + len(part)] = part
+            done += batch.rows
+        return done, results[: len(done)]
 
 
 def load(model: Model | PathLike) -> Model:

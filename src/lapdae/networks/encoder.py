@@ -31,7 +31,11 @@ class Encoder(nn.Module):
     @property
     def dimensions(self) -> int:
         """The length of a row of `features`."""
-        return sum(stage.channels * math.prod(self._grids[stage.name]) for stage in self.stages)
+        return sum(map(self.dimensions_of, self.layers))
+
+    def dimensions_of(self, layer: str) -> int:
+        self._check(layer)
+        return next(stage.channels for stage in self.stages if stage.name == layer) * math.prod(self._grids[layer])
 
     def first(self, count: int) -> nn.Sequential:
         return nn.Sequential(*(stage.module for stage in self.stages[:count]))
@@ -48,9 +52,12 @@ class Encoder(nn.Module):
 
     def features(self, x: Tensor, layer: str | None = None) -> Tensor:
         """Every stage, or the one named, pooled to the grid: `(items, dimensions)` in float32."""
+        self._check(layer)
+        return torch.cat([self._features(chunk, layer) for chunk in self.chunks(x)])
+
+    def _check(self, layer: str | None) -> None:
         if layer is not None and layer not in self.layers:
             raise LapdaeError(f"The model has no layer '{layer}': choose from {', '.join(self.layers)}.")
-        return torch.cat([self._features(chunk, layer) for chunk in self.chunks(x)])
 
     def _features(self, x: Tensor, only: str | None) -> Tensor:
         pooled = []

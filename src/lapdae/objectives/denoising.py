@@ -12,7 +12,8 @@ from lapdae.ops.corruptions import Corruption, GaussianNoise, InPyramid, Laplaci
 
 def corruption_for(noise: Noise) -> Corruption:
     if noise.kind == "gaussian":
-        return LaplacianNoise(noise.strength, noise.levels) if noise.levels > 1 else GaussianNoise(noise.strength)
+        in_pyramid = LaplacianNoise(noise.strength, noise.levels, batched=True)
+        return in_pyramid if noise.levels > 1 else GaussianNoise(noise.strength)
     plain = SpikeNoise(noise.strength) if noise.kind == "spike" else Masking(noise.strength)
     return InPyramid(plain, noise.levels) if noise.levels > 1 else plain
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Generator, Tensor
 
+from lapdae.errors import LapdaeError
 from lapdae.ops.pyramid import collapse, decompose, expand, level_sizes
 
 Corruption = Callable[[Tensor, Generator | None], Tensor]
@@ -68,12 +69,24 @@ class InPyramid:
 
 @dataclass(frozen=True)
 class LaplacianNoise:
-    """`InPyramid(GaussianNoise(sigma))` without the decomposition: collapsing is linear, so only noise is expanded."""
+    """`InPyramid(GaussianNoise(sigma))` without the decomposition: collapsing is linear, so only noise is expanded.
+
+    It also serves as a data set's transform. Unless `batched` says otherwise, a tensor of three dimensions is one
+    picture `(channels, height, width)` if the middle one is too long for the channels of a batch of series.
+    """
 
     sigma: float = PAPER_SIGMA
     levels: int = PAPER_LEVELS
+    batched: bool | None = None
 
     def __call__(self, x: Tensor, generator: Generator | None = None) -> Tensor:
+        if not (isinstance(x, Tensor) and x.is_floating_point()):
+            raise LapdaeError("LaplacianNoise takes a tensor of floats from 0 to 1: put it after ToTensor or the like.")
+        one_picture = x.ndim == 3 and x.shape[1] > (4 if len(x) in (1, 3) else 15)
+        batched = not one_picture if self.batched is None else self.batched
+        return self._of_batch(x, generator) if batched else self._of_batch(x[None], generator)[0]
+
+    def _of_batch(self, x: Tensor, generator: Generator | None) -> Tensor:
         sizes = level_sizes(x.shape[2:], self.levels)
         noise = x.new_empty((0, x.shape[1], *sizes[-1]))
         order = []
