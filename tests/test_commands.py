@@ -142,4 +142,5 @@ def test_the_demo_beats_raw_pixels_and_leaves_a_picture(run, tmp_path):
     assert result["accuracy"] > max(0.9, result["accuracies"]["Raw pixels"] + 0.1)
     with Image.open(result["picture"]) as picture:
         assert np.asarray(picture.convert("L")).std() > 30
+    assert "Unseen digits" in (tmp_path / "report.html").read_text("utf-8")
     assert lapdae.load(result["model"]).description.preprocessing.size == (28, 28)

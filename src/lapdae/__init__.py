@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from lapdae.jobs.predict import predict
     from lapdae.jobs.pretrain import pretrain
     from lapdae.jobs.probe import probe
+    from lapdae.jobs.report import report
     from lapdae.jobs.search import search
     from lapdae.model.index import Index
     from lapdae.model.model import Model, load
@@ -30,6 +31,7 @@ __all__ = [
     "predict",
     "pretrain",
     "probe",
+    "report",
     "search",
 ]
 

@@ -40,13 +40,14 @@ def demo(*, out: Path = Path("lapdae-demo"), force: Force = False, json: Json = 
     Parameters
     ----------
     out
-        The folder for the model and the picture.
+        The folder for the model, the picture and the report.
     """
     with showing_progress():
         summary = lapdae.demo(out, force=force)
     lines = {name: f"{score:.1%}" for name, score in summary["accuracies"].items()}
     heading = {"Accuracy": f"on {summary['test_count']:,} unseen digits, from {summary['labels']} labels"}
-    show(summary, {**heading, **lines, "Picture": summary["picture"], "Model": summary["model"]}, as_json=json)
+    files = {name.title(): summary[name] for name in ("model", "picture", "report")}
+    show(summary, heading | lines | files, as_json=json)
 
 
 @app.command(sort_key=1)
@@ -264,6 +265,28 @@ def search(
     show(summary, lines | ({"Contact sheet": str(sheet)} if found.matches else {"Found": "nothing"}), as_json=json)
     if not json and found.matches:
         show_table(["Item" if query is None else "Query", "Nearest", "Similarity"], found.matches)
+
+
+@app.command(sort_key=7)
+def report(
+    model: ModelFile, data: Data, /, *, out: Path, axes: Axes = None, force: Force = False, json: Json = False
+) -> None:
+    """Write one web page: a map of the items, their neighbours, and the model's health.
+
+    Parameters
+    ----------
+    out
+        The .html file to write. It works offline, and holds small pictures of the data.
+    """
+    with showing_progress():
+        summary = lapdae.report(model, data, out=out, axes=axes, force=force)
+    lines = {
+        "Items": f"{summary['count']:,}",
+        "Collapse": "there are signs of it" if summary["collapsed"] else "no sign of it",
+        "Near-duplicates": f"{summary['near_duplicates']:,}",
+        "Report": str(out),
+    }
+    show(summary, lines, as_json=json)
 
 
 def main(arguments: list[str] | None = None) -> None:

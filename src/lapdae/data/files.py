@@ -73,8 +73,11 @@ class FileSource(ItemSource):
         for name, reason in unusable.items():
             self.pass_over(name, reason)
 
+    def path(self, row: int) -> Path:
+        return self._root / self.names[row]
+
     def files(self) -> Iterator[Path]:
-        yield from (self._root / name for name in self.names)
+        yield from map(self.path, range(len(self)))
         yield from self.masks.values()
         yield from self.boxes.values()
 
@@ -89,7 +92,7 @@ class FileSource(ItemSource):
         return list(map(stamp, self.names))
 
     def item(self, row: int, side: int | None) -> Tensor:
-        path = self._root / self.names[row]
+        path = self.path(row)
         with decoding(path), self._one_large_file if path.stat().st_size > _LARGE_BYTES else nullcontext():
             values, stored = self._decode(path, side)
         if stored is not None:

@@ -35,6 +35,10 @@ def sample_rate_of(path: Path) -> int:
         return int(soundfile.info(file).samplerate)
 
 
+def frame_seconds(sample_rate: int) -> float:
+    return _analysis(sample_rate).hop / sample_rate
+
+
 def read_sound(path: Path, sample_rate: int) -> Decoded:
     """`(1, bands, frames)`, in powers of ten from the loudest point. Only a block of the waveform is held at a time."""
     import soundfile

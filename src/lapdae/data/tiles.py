@@ -92,13 +92,17 @@ class TiledSource(ItemSource):
     def origin(self, row: int) -> int:
         return bisect_right(self._firsts, row) - 1
 
-    def item(self, row: int, side: int | None) -> Tensor:
+    def place(self, row: int) -> tuple[int, tuple[int, ...]]:
+        """The row of the whole item, and where in it the tile starts."""
         index = self.origin(row)
-        starts, cut = self._starts[index], [slice(None)]
-        places = np.unravel_index(row - self._firsts[index], [len(along) for along in starts])
-        for letter, along, place in zip(self._letters, starts, places, strict=True):
-            cut.append(slice(None) if letter == " " else slice(along[place], along[place] + (self.tile or 0)))
-        return as_tensor(self._items[index][tuple(cut)])
+        starts = self._starts[index]
+        steps = np.unravel_index(row - self._firsts[index], [len(along) for along in starts])
+        return self._rows[index], tuple(along[step] for along, step in zip(starts, steps, strict=True))
+
+    def item(self, row: int, side: int | None) -> Tensor:
+        corner = zip(self._letters, self.place(row)[1], strict=True)
+        cut = [slice(None) if letter == " " else slice(start, start + (self.tile or 0)) for letter, start in corner]
+        return as_tensor(self._items[self.origin(row)][:, *cut])
 
     def _starts_in(self, size: tuple[int, ...]) -> list[list[int]]:
         """The last tile ends with the item and overlaps the one before, so that nothing is padded or lost."""

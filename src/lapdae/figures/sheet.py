@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from lapdae.config import Kind
+from lapdae.figures.pictures import MOST_LINES, in_colour
 from lapdae.outputs import printable, replacing
 
 SHEET_ITEMS = 48
@@ -18,7 +19,6 @@ _COLUMNS: dict[Kind, int] = {"image": 8, "sound": 8, "series": 6, "volume": 4, "
 _VIEWS = {"volume": "three middle slices", "video": "first, middle and last frame", "sound": "pitch up, time along"}
 _WIDTH = 12  # inches
 _LETTERS = 170  # that fit across the sheet
-_MOST_LINES = 8
 
 
 def draw_sheet(
@@ -47,12 +47,13 @@ def draw_sheet(
 
 def _draw(axes: Axes, item: Tensor, kind: Kind) -> None:
     if kind == "series":
-        axes.plot(item[:_MOST_LINES].T.numpy(), linewidth=0.9)
+        axes.plot(item[:MOST_LINES].T.numpy(), linewidth=0.9)
         axes.set(ylim=(min(-0.05, float(item.min())), max(1.05, float(item.max()))), xmargin=0)
     elif kind == "sound":
         axes.imshow(item[0].numpy(), cmap="magma", vmin=0, vmax=1, origin="lower", aspect="auto")
     else:
-        axes.imshow(_in_colour(item if kind == "image" else _side_by_side(item, kind)).numpy(), interpolation="nearest")
+        picture = in_colour((item if kind == "image" else _side_by_side(item, kind))[None])[0]
+        axes.imshow(picture.movedim(0, -1).numpy(), interpolation="nearest")
 
 
 def _side_by_side(item: Tensor, kind: Kind) -> Tensor:
@@ -62,12 +63,6 @@ def _side_by_side(item: Tensor, kind: Kind) -> Tensor:
         views = [item.select(axis, item.shape[axis] // 2) for axis in (1, 2, 3)]
     height = max(view.shape[1] for view in views)
     return torch.cat([F.pad(view, (0, 1, 0, height - view.shape[1]), value=1) for view in views], 2)[..., :-1]
-
-
-def _in_colour(picture: Tensor) -> Tensor:
-    """`(channels, height, width)` -> RGB last. Many channels are averaged in three runs; two are magenta and green."""
-    runs = picture.tensor_split(min(3, len(picture)))
-    return torch.stack([runs[colour % len(runs)].mean(0) for colour in range(3)], -1).clamp(0, 1)
 
 
 def _fitted(text: str, letters: int) -> str:

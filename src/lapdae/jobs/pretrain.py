@@ -106,10 +106,7 @@ def _check_variety(run: Run) -> None:
 
 def _dead_share(encoder: Encoder, run: Run) -> float:
     """The share of the last layer's channels that never vary. If that is all of them, the run has failed."""
-    last = encoder.stages[-1]
-    rows = torch.cat([encoder.features(x, last.name) for x in run.sample(min(run.reader.source.count, 64), "Checking")])
-    values = rows.view(-1, last.channels)
-    dead = ~(values.amax(0) - values.amin(0) > 0)
-    if dead.all() or not rows.isfinite().all():
+    share = encoder.dead_share(torch.cat(list(run.sample(min(run.reader.source.count, 64), "Checking"))))
+    if share == 1:
         raise LapdaeError("The features collapsed, so nothing was saved: lower the recipe's learning_rate.")
-    return float(dead.float().mean())
+    return share

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -28,12 +28,12 @@ def recall(path: Path) -> dict[int, NDArray[np.float32]]:
     return {}
 
 
-def remember(path: Path, stamps: Sequence[int], rows: NDArray[np.float32]) -> None:
+def remember(path: Path, rows: Mapping[int, NDArray[np.float32]]) -> None:
     """The oldest other files make room. Where nothing can be written, searches still work."""
     with suppress(OSError):
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
         with replacing(path) as scratch:
-            np.savez(scratch, stamps=np.array(stamps, np.uint64), rows=rows)
+            np.savez(scratch, stamps=np.array(list(rows), np.uint64), rows=np.stack(list(rows.values())))
         used = 0
         for file in sorted(path.parent.glob("?" * 32 + ".npz"), key=lambda file: -file.stat().st_mtime_ns):
             used += file.stat().st_size

@@ -18,6 +18,7 @@ from lapdae.model.cache import cache_file, recall, remember
 from lapdae.model.file import FORMAT_VERSION
 from lapdae.model.model import Model, load
 from lapdae.outputs import PathLike
+from lapdae.training.randomness import generator_for, shuffled
 
 NEAR_DUPLICATE = 0.95
 NEIGHBOURS = 8
@@ -30,7 +31,10 @@ class Match(NamedTuple):
 
 
 class Index:
-    """The items of `data` as they were when it was made. Only new and changed ones are embedded anew."""
+    """The items of `data` as they were when it was made. Only new and changed ones are embedded anew.
+
+    With `most`, a larger collection gives a random part of that size.
+    """
 
     def __init__(
         self,
@@ -39,29 +43,29 @@ class Index:
         *,
         axes: str | None = None,
         labelled: bool = False,
-        out: PathLike | None = None,
+        most: int | None = None,
     ) -> None:
         self.model = load(model)
-        self.reader = self.model.reader(data, axes, labelled=labelled, out=out)
+        self.reader = self.model.reader(data, axes, labelled=labelled)
         source = self.reader.source
         place = Path(data).expanduser().absolute() if isinstance(data, str | os.PathLike) else None
         file = None if place is None else cache_file(FORMAT_VERSION, self.model.digest(), place)
         stamps = range(len(source)) if file is None else source.stamps()
         known = {} if file is None else recall(file)
 
-        before = len(known)
-        missing = [row for row, stamp in enumerate(stamps) if stamp not in known]
-        if len(missing) < len(source):  # files that were unusable last time are no reason to stop
+        wanted = sorted(shuffled(range(len(source)), generator_for(0, "index"))[:most])
+        missing = [row for row in wanted if stamps[row] not in known]
+        if len(missing) < len(wanted):  # files that were unusable last time are no reason to stop
             self.reader.check(missing)
         rows, fresh = self.model.rows_of(self.reader, rows=list(filter(source.is_usable, missing)))
         known.update(zip((stamps[row] for row in rows), fresh, strict=True))
         self.embedded = len(rows)
-        self.rows = [row for row in range(len(source)) if source.is_usable(row)]  # of the source
+        self.rows = list(filter(source.is_usable, wanted))  # of the source
         self.names = [source.names[row] for row in self.rows]
         self.embeddings = torch.from_numpy(np.stack([known[stamps[row]] for row in self.rows]))
-        kept = [stamps[row] for row in self.rows]
-        if file is not None and (rows or len(set(kept)) != before):
-            remember(file, kept, self.embeddings.numpy())
+        current = {stamp: known[stamp] for stamp in stamps if stamp in known}
+        if file is not None and (rows or len(current) < len(known)):
+            remember(file, current)
 
     @property
     def skipped(self) -> list[Skipped]:

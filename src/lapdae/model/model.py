@@ -104,6 +104,9 @@ class Model:
 
         return self._for_each(reader, embed, "Embedding", rows)
 
+    def placed(self, x: Tensor) -> Tensor:
+        return x.to(self.hardware.device)
+
     def dimensions(self, layer: str | None = None) -> int:
         """The length of a row of `embed`."""
         return self.recipe.compact.dimensions if layer is None else self.networks.encoder.dimensions_of(layer)

@@ -1,11 +1,14 @@
 """All of a model's weights, built from its recipe."""
 
+import torch
 from torch import Tensor, nn
 
 from lapdae.config import Recipe, StackRecipe
 from lapdae.networks.autoencoders import Decoder, autoencoder
 from lapdae.networks.heads import Affine
-from lapdae.networks.stack import stack
+from lapdae.networks.stack import SparseCoder, stack
+
+_SHOWN_FILTERS = 96
 
 
 class Networks(nn.Module):
@@ -23,3 +26,20 @@ class Networks(nn.Module):
         """The features of a batch and, if asked, of its mirror image along the last axis."""
         x = x.to(self.projection.mean.device)
         return [self.encoder.features(view, layer) for view in ([x, x.flip(-1)] if mirror else [x])]
+
+    def restore(self, x: Tensor) -> Tensor:
+        """A batch as the decoder gives it back. The stack has none, and answers from its first stage."""
+        first, parts = self.encoder.stages[0].module, self.encoder.chunks(x)
+        if isinstance(first, SparseCoder):
+            return torch.cat([first.restore(part) for part in parts])
+        assert self.decoder is not None
+        return torch.cat([self.decoder(self.encoder(part), x.shape[2:]) for part in parts])
+
+    def first_filters(self) -> Tensor:
+        """Some of the first layer's filters `(filters, channels, *patch)`, each scaled about 0.5 to fit 0 to 1."""
+        first = self.encoder.stages[0].module
+        patches = (first.patterns() if isinstance(first, SparseCoder) else next(first.parameters()))[:_SHOWN_FILTERS]
+        each = tuple(range(1, patches.ndim))
+        patches = patches - patches.mean(each, keepdim=True)
+        peaks = patches.abs().amax(each, keepdim=True).clamp(min=1e-12)
+        return (0.5 + 0.5 * patches / peaks).detach().cpu()

@@ -55,6 +55,12 @@ class Encoder(nn.Module):
         self._check(layer)
         return torch.cat([self._features(chunk, layer) for chunk in self.chunks(x)])
 
+    def dead_share(self, x: Tensor) -> float:
+        """The share of the last stage's channels that do not vary over `x`, or are not finite."""
+        last = self.stages[-1]
+        values = self.features(x, last.name).view(-1, last.channels)
+        return float((~(values.amax(0) - values.amin(0) > 0) | ~values.isfinite().all()).float().mean())
+
     def _check(self, layer: str | None) -> None:
         if layer is not None and layer not in self.layers:
             raise LapdaeError(f"The model has no layer '{layer}': choose from {', '.join(self.layers)}.")

@@ -55,6 +55,34 @@ class SparseCoder(nn.Module):
         below = -self._pooled(responses.add_(self.threshold).clamp_(max=0))  # in place: this is the largest map
         return (torch.cat([above, below], -1).float() + 1e-8).sqrt_().movedim(-1, 1)  # the root is steep at zero
 
+    def patterns(self) -> Tensor:
+        """The patch of input that each filter stands for: `(filters, channels, *patch)`."""
+        return self._unmixed(self._unwhitened(self.filters))
+
+    def restore(self, x: Tensor) -> Tensor:
+        """What the responses beyond the threshold keep of `x`: least squares for each patch, then their mean."""
+        whitened = self.whiten(self.mixed(x)).movedim(1, -1)  # (batch, *positions, components)
+        responses = F.linear(whitened, self.filters)
+        responses *= F.linear(self.normalised(whitened), self.filters).abs() > self.threshold
+        assert self.whiten.bias is not None
+        kept = (F.linear(responses, torch.linalg.pinv(self.filters)) - self.whiten.bias).movedim(-1, 1)
+        unit = self._unwhitened(torch.eye(kept.shape[1], device=x.device))
+        spread = getattr(F, f"conv_transpose{len(self.patch)}d")
+        cover = spread(torch.ones_like(kept[:1, :1]), torch.ones_like(unit[:1, :1]), stride=self.whiten.stride)
+        restored = self._unmixed(spread(kept, unit, stride=self.whiten.stride) / cover)
+        missed = [
+            end for have, want in zip(restored.shape[:1:-1], x.shape[:1:-1], strict=True) for end in (0, want - have)
+        ]
+        restored = F.pad(restored, missed, "replicate")
+        # Whitening keeps what varies between patches, which need not include their common level.
+        return restored + (x - restored).mean(tuple(range(2, x.ndim)), keepdim=True)
+
+    def _unwhitened(self, rows: Tensor) -> Tensor:
+        return F.linear(rows, torch.linalg.pinv(self.whiten.weight.flatten(1))).view(len(rows), -1, *self.patch)
+
+    def _unmixed(self, x: Tensor) -> Tensor:
+        return x if self.mix is None else (x.movedim(1, -1) @ self.mix.weight).movedim(-1, 1)
+
     def _pooled(self, responses: Tensor) -> Tensor:
         return gaussian_pool(responses.movedim(-1, 1), self.grid, self.pool_width).movedim(1, -1)
 
