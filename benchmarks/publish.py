@@ -31,6 +31,8 @@ def publish(results):
         "accuracy": _accuracy([row for row in runs if row["set"] in PICTURES], epoch),
         "kinds": _accuracy([row for row in runs if row["set"] not in PICTURES], epoch),
         "series": _series(parts.get("series")),
+        "denoising": _denoising([*parts.get("denoising", []), *parts.get("blotchy", [])]),
+        "search": _search(parts.get("search")),
         "training": _training(parts.get("training")),
         "ablation": _spread(parts.get("ablation")),
         "end-to-end": _spread(parts.get("end-to-end")),
@@ -90,6 +92,28 @@ def _series(rows):
             cells[f"{title} go, s"] = f"{row[key]:.1f} ({row[key] / peers[row['series']][key]:.2f})"
         table.append(cells)
     return _table(table)
+
+
+def _denoising(rows):
+    table = [
+        {
+            "Noise": row["noise"],
+            "Method": row["method"],
+            "Training s": _cell(row.get("training_seconds"), ".0f"),
+            "PSNR dB": f"{row['psnr']:.2f}",
+            "Set12 s": f"{row['seconds']:.2f}",
+        }
+        for row in sorted(rows, key=lambda row: row["noise"] != "white")
+    ]
+    return _table(table) if table else "Not measured."
+
+
+def _search(rows):
+    if not rows:
+        return "Not measured."
+    cells = {"First index s": "{first:.0f}", "From the cache s": "{again:.1f}", "A query s": "{query:.3f}"}
+    cells |= {"Report s": "{report:.0f}", "Report MB": "{megabytes:.1f}"}
+    return _table([{title: form.format(**rows[0]) for title, form in cells.items()}])
 
 
 def _training(rows):

@@ -28,11 +28,11 @@ SMALL = {
     **{
         name: f"""
         base = "{name}"
-        widths = {[4, 8, 8] if name == "cae" else [4, 8, 8, 8]}
+        widths = {[4, 8, 8] if name in ("cae", "denoiser") else [4, 8, 8, 8]}
         steps = 6
         compact = {{ items = 128, dimensions = 16 }}
         """
-        for name in ("lapdae", "dae", "cae")
+        for name in ("lapdae", "dae", "cae", "denoiser")
     },
 }
 

@@ -26,7 +26,7 @@ def test_the_python_examples_run(small, tmp_path, monkeypatch):
 
 
 def test_the_example_recipe_loads(tmp_path):
-    (tmp_path / "r.toml").write_text(blocks("docs/recipes.md", "toml")[0])
+    (tmp_path / "r.toml").write_text(blocks("docs/recipes.md", "toml")[1])
     recipe = lapdae.load_recipe(tmp_path / "r.toml")
     assert (recipe.steps, [noise.kind for noise in recipe.noise]) == ((500,), ["gaussian", "spike"])
 

@@ -84,6 +84,16 @@ def test_tiles_are_searched_and_refreshed_with_their_file(small, tmp_path):
     assert lapdae.Index(model, folder).embedded == 4
 
 
+def test_a_single_array_is_a_query_and_a_wild_row_is_found_and_drawn(small, tmp_path):
+    x = stripes(60, (40,), 1)[0][..., 0].astype(float)
+    model = lapdae.pretrain(x, recipe=small["stack"])
+    np.save(tmp_path / "query.npy", x[3])
+    for query in (x[3], tmp_path / "query.npy"):
+        assert lapdae.search(model, x, query, k=1).matches[0].name == "3"
+    x[9] *= 1000
+    assert lapdae.search(model, x, unusual=True, k=1, sheet=tmp_path / "s.png").matches[0].query == "9"
+
+
 def test_the_cache_keeps_to_its_size(model, tmp_path, monkeypatch):
     monkeypatch.setattr(cache, "MOST_BYTES", 1)
     for name in "ab":
@@ -103,6 +113,8 @@ def test_near_copies_and_strangers_are_found(small):
     groups = x[:6].repeat(10, 0) + random.normal(0, 0.01, (60, 3, 24, 24))
     groups[33] = x[50]
     assert lapdae.search(model, groups, unusual=True, k=1).matches[0].query == "33"
+    x[20] = 0.5
+    assert lapdae.search(model, x, unusual=True, k=1).matches[0].query == "20"
     assert lapdae.Index(model, x[:1]).unusual() == lapdae.Index(model, x[:1]).duplicates() == []
 
 

@@ -6,7 +6,7 @@ from lapdae import LapdaeError
 from lapdae.objectives.denoising import Denoising
 from lapdae.objectives.sparse import WinnersTakeAll
 from lapdae.training import hardware, loop
-from lapdae.training.adam import Adam
+from lapdae.training.optimisers import Adam, Muon
 from lapdae.training.randomness import Shuffler
 
 CPU = hardware.Hardware(torch.device("cpu"), bfloat16=False)
@@ -41,6 +41,17 @@ def test_adam_takes_the_very_steps_of_torchs_optimiser():
         reference.step()
         reference.zero_grad()
     assert torch.equal(ours, theirs)
+
+
+@pytest.mark.parametrize("shape", [(4, 3, 3, 3), (12, 5)])
+def test_muon_steps_along_the_gradients_singular_vectors_about_equally(shape):
+    weights, gradient = nn.Parameter(torch.zeros(shape)), torch.randn(shape, generator=torch.Generator().manual_seed(0))
+    weights.grad = 1e-4 * gradient
+    Muon([weights]).step(1)
+    left, _, right = torch.linalg.svd(gradient.flatten(1), full_matrices=False)
+    along = left.T @ -weights.detach().flatten(1) @ right.T
+    torch.testing.assert_close(along, along.diag().diag(), atol=1e-4, rtol=0)
+    assert 0.6 < along.diag().min() < along.diag().max() < 1.3
 
 
 def test_the_loop_minimises():

@@ -8,7 +8,9 @@ from lapdae.errors import LapdaeError
 if TYPE_CHECKING:
     from lapdae.config import load_recipe
     from lapdae.jobs.demo import demo
+    from lapdae.jobs.denoise import denoise
     from lapdae.jobs.embed import embed
+    from lapdae.jobs.export import export
     from lapdae.jobs.inspect import inspect
     from lapdae.jobs.predict import predict
     from lapdae.jobs.pretrain import pretrain
@@ -24,7 +26,9 @@ __all__ = [
     "LapdaeError",
     "Model",
     "demo",
+    "denoise",
     "embed",
+    "export",
     "inspect",
     "load",
     "load_recipe",

@@ -74,6 +74,11 @@ class Shared(Settings):
     grid: Annotated[int, Field(ge=1, le=16)] = 2  # features keep this many cells along each axis
     compact: Compact = Compact()
 
+    @property
+    def restores(self) -> bool:
+        """Whether the network is for restoring data at its own resolution, rather than for describing it."""
+        return False
+
 
 class StackRecipe(Shared):
     method: Literal["stack"] = "stack"
@@ -84,13 +89,19 @@ class StackRecipe(Shared):
 
 class AutoencoderRecipe(Shared):
     method: Literal["autoencoder"] = "autoencoder"
-    network: Literal["basic", "pooled"] = "basic"
+    network: Literal["basic", "pooled", "skips"] = "basic"
+    backbone: str | None = None  # a timm model, in place of `network` and `widths`
     widths: Annotated[tuple[Width, ...], Field(min_length=2)] = (32, 64, 128, 256)
     greedy: bool = False
     crop: Count = 32  # training sees windows of about crop x crop positions
     epochs: Count = 50
     steps: tuple[Steps, ...] = (2000,)  # at most; one number, or one for each greedy layer
     decay: bool = True
+    noise_spread: Annotated[float, Field(ge=0, le=1)] = 0  # each item's corruption is scaled by 1 plus or minus this
+
+    @property
+    def restores(self) -> bool:
+        return self.network == "skips" and self.backbone is None
 
     @model_validator(mode="before")
     @classmethod
@@ -101,7 +112,7 @@ class AutoencoderRecipe(Shared):
     def _steps_fit(self) -> Self:
         if len(self.steps) not in (1, len(self.widths) if self.greedy else 1):
             raise ValueError("steps must be one number, or one for each greedy layer")
-        if self.greedy and self.network == "basic":
+        if self.greedy and (self.network != "pooled" or self.backbone):
             raise ValueError('greedy training needs a decoder for each layer: set network = "pooled"')
         return self
 

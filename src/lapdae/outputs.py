@@ -23,7 +23,7 @@ def check_output(path: PathLike, *, force: bool, suffixes: Sequence[str] = (), i
         raise LapdaeError(f"Cannot write {out}: give a name that ends in {' or '.join(suffixes)}.")
     if out.is_dir():
         raise LapdaeError(f"{out} is a folder: give the name of a file to write.")
-    refuse_inputs(out, (Path(given).expanduser() for given in inputs if isinstance(given, str | os.PathLike)))
+    refuse_inputs([out], (Path(given).expanduser() for given in inputs if isinstance(given, str | os.PathLike)))
     if out.exists() and not force:
         raise LapdaeError(f"{out} already exists: choose another name, or replace it with --force (force=True).")
     folder = next(parent for parent in out.absolute().parents if parent.exists())
@@ -32,10 +32,14 @@ def check_output(path: PathLike, *, force: bool, suffixes: Sequence[str] = (), i
     return out
 
 
-def refuse_inputs(path: PathLike, inputs: Iterable[Path]) -> None:
-    out = Path(path).expanduser()
-    if out.exists() and any(given.exists() and out.samefile(given) for given in inputs):
-        raise LapdaeError(f"{out} is also an input, and inputs are never written to: choose another name.")
+def refuse_inputs(outputs: Iterable[PathLike], inputs: Iterable[Path]) -> None:
+    def identity(path: Path) -> tuple[int, int]:
+        return (status := path.stat()).st_dev, status.st_ino
+
+    existing = {identity(out): out for out in (Path(path).expanduser() for path in outputs) if out.exists()}
+    for given in filter(Path.exists, inputs if existing else ()):
+        if out := existing.get(identity(given)):
+            raise LapdaeError(f"{out} is also an input, and inputs are never written to: choose another name.")
 
 
 def temporary_sheet() -> Path:

@@ -10,7 +10,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from lapdae.config import DEFAULT_RECIPE, Recipe
 from lapdae.errors import LapdaeError
-from lapdae.jobs.embed import embed
 from lapdae.jobs.pretrain import pretrain
 from lapdae.model.model import Model, load
 from lapdae.outputs import PathLike
@@ -44,9 +43,10 @@ class Embedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
 
     def transform(self, X: Any) -> NDArray[np.float32]:
         check_is_fitted(self)
-        result = embed(self.model_, _as_data(X), layer=self.layer, tile=0, axes=self.axes)
-        if result.skipped:
-            first = result.skipped[0]
+        reader = self.model_.reader(_as_data(X), self.axes, tile=0)
+        result = self.model_.embeddings_of(reader, self.layer)
+        if len(result.names) < len(reader.source):
+            first = next(item for item in result.skipped if item.name in reader.source.names)
             raise LapdaeError(f"Rows would no longer match their labels, since item {first.name} {first.reason}.")
         return result.embeddings
 

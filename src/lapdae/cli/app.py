@@ -5,7 +5,7 @@ import time
 from dataclasses import asdict
 from json import dumps
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated, Literal, NoReturn
 
 from cyclopts import App, CycloptsError, Parameter
 
@@ -97,7 +97,7 @@ def pretrain(
     out
         The model file to write, such as model.safetensors.
     recipe
-        stack, lapdae, dae or cae; a TOML file; or a model file whose settings are to be repeated.
+        stack, lapdae, dae, cae or denoiser; a TOML file; or a model file whose settings are to be repeated.
     minutes
         Size the model and its training to take this long on this machine.
     """
@@ -287,6 +287,51 @@ def report(
         "Report": str(out),
     }
     show(summary, lines, as_json=json)
+
+
+@app.command(sort_key=8)
+def denoise(
+    model: ModelFile, data: Data, /, *, out: Path, axes: Axes = None, force: Force = False, json: Json = False
+) -> None:
+    """Write restored copies of the items, at their own size and in their own format.
+
+    Parameters
+    ----------
+    model
+        A model of the recipe denoiser. Any other gives its reconstruction.
+    out
+        The folder for the copies.
+    """
+    with showing_progress():
+        summary = lapdae.denoise(model, data, out=out, axes=axes, force=force)
+    show(summary, {"Restored": f"{summary['count']:,} in {out}"}, as_json=json)
+
+
+@app.command(sort_key=9)
+def export(
+    model: ModelFile,
+    /,
+    *,
+    out: Path,
+    format: Literal["onnx", "torch", "timm"] | None = None,
+    force: Force = False,
+    json: Json = False,
+) -> None:
+    """Write the model for other programs, and print the lines that load it.
+
+    Parameters
+    ----------
+    out
+        A .onnx file, a .pt2 file for torch.export, or a .safetensors state dict for timm.
+    format
+        By default, the one that fits the ending of --out.
+    """
+    summary = lapdae.export(model, out=out, format=format, force=force)
+    checked = {"Checked": f"differs from the model by {summary['difference']:.1g}"} if "difference" in summary else {}
+    classes = {"Classes": ", ".join(summary["classes"])} if summary["classes"] else {}
+    show(summary, {"Exported": str(out)} | checked | classes, as_json=json)
+    if not json:
+        print(f"\n{summary['code']}")
 
 
 def main(arguments: list[str] | None = None) -> None:

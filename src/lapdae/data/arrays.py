@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lapdae.config import Kind
-from lapdae.data.axes import Expected, Form, kind_of, resolve_axes
+from lapdae.data.axes import Expected, Form, kind_of, resolve_axes, resolve_item_axes
 from lapdae.data.decoding import UnusableItemError, check_size
 from lapdae.data.source import ItemSource, Source, as_tensor, stamp_of
 from lapdae.errors import LapdaeError
@@ -34,7 +34,7 @@ class ArraySource(Source):
         if x.dtype.kind not in "buif" or x.size == 0:
             raise LapdaeError(f"{title} must hold real numbers, but is a {x.dtype} array of shape {x.shape}.")
         axes = resolve_axes(x.shape, axes, expected)
-        self.items = _channels_first(x, axes)
+        self.array, self.axes, self.items = x, axes, channels_first(x, axes)
         labels = None if y is None else _label_texts(title, _as_array(y), len(self.items))
         super().__init__(title, Form(kind_of(axes)), [str(row) for row in range(len(self.items))], labels)
 
@@ -121,8 +121,8 @@ def one_item(values: Any, axes: str | None, expected: Expected | None) -> tuple[
     x = _as_array(values)[None]
     if x.dtype.kind not in "buif" or x.size == 0:
         raise UnusableItemError("is not an array of numbers")
-    axes = resolve_axes(x.shape, axes and "N" + axes.upper().replace("N", ""), expected)
-    return _channels_first(x, axes)[0], kind_of(axes)
+    axes = resolve_item_axes(x.shape[1:], axes, expected)
+    return channels_first(x, axes)[0], kind_of(axes)
 
 
 def load_arrays(path: Path, *, labelled: bool) -> tuple[NDArray[Any], NDArray[Any] | None]:
@@ -157,7 +157,7 @@ def _as_array(values: Any) -> NDArray[Any]:
     return np.asarray(values)
 
 
-def _channels_first(x: NDArray[Any], axes: str) -> NDArray[Any]:
+def channels_first(x: NDArray[Any], axes: str) -> NDArray[Any]:
     """A view of `x` as `(items, channels, *axes)`."""
     for letter in "NC":
         if letter not in axes:

@@ -7,6 +7,7 @@ from lapdae.config import Kind
 from lapdae.errors import LapdaeError
 
 KIND_OF_RANK: dict[int, Kind] = {1: "series", 2: "image", 3: "volume"}
+RANK_OF_KIND: dict[Kind, int] = {"series": 1, "image": 2, "sound": 2, "volume": 3, "video": 3}
 LEAST_DEPTH = 16  # a third axis this long is depth rather than channels
 
 _FEW = 4  # an axis this short holds channels
@@ -51,6 +52,11 @@ def resolve_axes(shape: Sequence[int], axes: str | None, expected: Expected | No
     return readings[0]
 
 
+def resolve_item_axes(shape: Sequence[int], axes: str | None, expected: Expected | None) -> str:
+    """For one item, as a batch of one."""
+    return resolve_axes((1, *shape), axes and "N" + axes.upper().replace("N", ""), expected)
+
+
 def kind_of(axes: str) -> Kind:
     rank = sum(letter in "TDHW" for letter in axes)
     return "video" if rank == 3 and "T" in axes else KIND_OF_RANK[rank]
@@ -78,7 +84,9 @@ def _fitting(shape: Sequence[int], expected: Expected) -> list[str]:
     item, space = shape[1:], _SPACE[expected.rank]
     if len(item) == expected.rank:
         # Height x width x 3 is one colour picture far more often than many pictures three pixels wide.
-        one_item = item[-1] <= _FEW or (expected.channels > 1 and expected.channels in (shape[0], shape[-1]))
+        one_item = (item[-1] <= _FEW and expected.rank > 1) or (
+            expected.channels > 1 and expected.channels in (shape[0], shape[-1])
+        )
         return [] if one_item else [f"N{space}"]
     if len(item) != expected.rank + 1:
         return []

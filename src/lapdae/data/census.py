@@ -69,10 +69,11 @@ def describe_items(source: Source, facts: Mapping[int, Facts]) -> dict[str, Any]
     }
 
 
-def describe_labels(source: Source, facts: Mapping[int, Facts], faults: list[dict[str, str]]) -> dict[str, Any]:
-    """`classes` counts the items that show each class, by their boxes or else their label. `faults` is added to."""
+def describe_labels(source: Source, facts: Mapping[int, Facts]) -> dict[str, Any]:
+    """`classes` counts the items that show each class, by their boxes or else their label."""
     classes: list[str] = []
     mask_values: list[Any] = []
+    faults = [{"name": source.title, "reason": f"has unusable labels. {source.label_fault}"}] * bool(source.label_fault)
     boxes = unlabelled = 0
     for row in track(list(facts), "Checking labels"):
         size, present = facts[row].stored.size, {source.labels[row]}

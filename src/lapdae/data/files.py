@@ -63,12 +63,12 @@ class FileSource(ItemSource):
         self._one_large_file = threading.Lock()
         families = {name: FAMILIES.get(suffix_of(name)) for name in labels}
         form = expected and expected.form
-        self._family = _main_family(title, Counter(families.values()), form, unusable)
-        self.names = [name for name, family in families.items() if family == self._family]
+        self.family = _main_family(title, Counter(families.values()), form, unusable)
+        self.names = [name for name, family in families.items() if family == self.family]
         super().__init__(title, form or self._survey(), self.names, [labels[name] for name in self.names])
         for name, family in families.items():
-            if family != self._family:
-                other = f"is among the {family}, but the items here are {self._family}"
+            if family != self.family:
+                other = f"is among the {family}, but the items here are {self.family}"
                 self.pass_over(name, other if family else "not a kind of file that lapdae reads")
         for name, reason in unusable.items():
             self.pass_over(name, reason)
@@ -100,14 +100,14 @@ class FileSource(ItemSource):
         return as_tensor(values)
 
     def _decode(self, path: Path, side: int | None) -> Decoded:
-        if self._family == "sound":
+        if self.family == "sound":
             assert self.form.sample_rate is not None
             return sound.read_sound(path, self.form.sample_rate)
-        if self._family == "video":
+        if self.family == "video":
             return video.read_video(path, every_frame=side is None)
-        if self._family == "tables":
+        if self.family == "tables":
             return Decoded(read_recording(path, self.form.channel_names)[0])
-        if self._family == "arrays":
+        if self.family == "arrays":
             return Decoded(self._array(path)[0])
         if suffix_of(path.name) in tiff.SUFFIXES:
             return tiff.read_tiff(path, side, volume=self.form.kind != "image")
@@ -119,15 +119,15 @@ class FileSource(ItemSource):
         return one_item(values, self._axes, self._expected)
 
     def _survey(self) -> Form:
-        if self._family == "sound":
+        if self.family == "sound":
             # The lower quartile: bands that only some recorders reach would tell recorders apart, not sounds.
             rates = sorted(self._sampled(sound.sample_rate_of)) or [1]
             return Form("sound", sample_rate=rates[len(rates) // 4])
-        if self._family == "tables":
+        if self.family == "tables":
             return Form("series", channel_names=_commonest(self._sampled(lambda path: read_recording(path)[1], 5), ()))
-        if self._family == "arrays":
+        if self.family == "arrays":
             return Form(_commonest(self._sampled(lambda path: self._array(path)[1]), "image"))
-        if self._family == "video":
+        if self.family == "video":
             return Form("video")
         if self._axes is not None:
             return Form("volume" if set(self._axes.upper()) & set("DT") else "image")

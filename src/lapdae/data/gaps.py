@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.compiler import is_exporting
 
 
 def is_known(x: Tensor) -> Tensor:
@@ -14,21 +15,22 @@ def is_known(x: Tensor) -> Tensor:
 
 def filled(x: Tensor) -> Tensor:
     """Gaps become the mean of the rest of their item's channel."""
-    known = is_known(x)
-    if known.all():
+    known, axes = is_known(x), tuple(range(2, x.ndim))
+    if not is_exporting() and known.all():
         return x
-    means = x.where(known, torch.nan).nanmean(tuple(range(2, x.ndim)), keepdim=True)
-    return x.where(known, means.nan_to_num())
+    return x.where(
+        known, x.where(known, 0).sum(axes, keepdim=True) / known.to(x.dtype).sum(axes, keepdim=True).clamp(min=1)
+    )
 
 
 def bridged(x: Tensor) -> Tensor:
     """Gaps in series become straight lines between their neighbours, and level ones at either end."""
     known, length = is_known(x), x.shape[-1]
-    if known.all():
+    if not is_exporting() and known.all():
         return x
     places = torch.arange(length)
-    before = places.where(known, -1).cummax(-1).values
-    after = places.where(known, length).flip(-1).cummin(-1).values.flip(-1)
+    before = _running_most(places.where(known, -1))
+    after = -_running_most(-places.where(known, length).flip(-1)).flip(-1)
     before, after = before.where(before >= 0, after), after.where(after < length, before)
     ends = [x.where(known, torch.nan).gather(-1, index.clamp(0, length - 1)) for index in (before, after)]
     return torch.lerp(ends[0], ends[1], (places - before).to(x.dtype) / (after - before).clamp(min=1))
@@ -39,3 +41,12 @@ def without_padding(series: NDArray[Any]) -> NDArray[Any]:
     if series.dtype.kind != "f" or np.isfinite(series[:, -1]).any():
         return series
     return series[:, : series.shape[1] - np.isfinite(series).any(0)[::-1].argmax()]
+
+
+def _running_most(places: Tensor) -> Tensor:
+    """ONNX has no running maximum. By doubling, one is had for gaps of up to a million steps."""
+    if not is_exporting():
+        return places.cummax(-1).values
+    for doubling in range(20):
+        places = places.maximum(places.index_select(-1, (torch.arange(places.shape[-1]) - 2**doubling).clamp(min=0)))
+    return places

@@ -12,8 +12,8 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from lapdae.data.decoding import Decoded, Stored, UnusableItemError, check_size
 
-_HEIF_SUFFIXES = {".heic", ".heif", ".hif"}
-SUFFIXES = _HEIF_SUFFIXES | {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".webp", ".avif", ".ppm", ".pgm", ".pbm"}
+HEIF_SUFFIXES = {".heic", ".heif", ".hif"}
+SUFFIXES = HEIF_SUFFIXES | {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".webp", ".avif", ".ppm", ".pgm", ".pbm"}
 
 # Pillow picks a decoder by content. Naming them keeps it from handing a mislabelled file to an outside program.
 FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "AVIF", "PPM")
@@ -27,7 +27,7 @@ Pixels = NDArray[Any]  # (*axes, channels)
 
 def read_image(path: Path, side: int | None) -> Decoded:
     """A large JPEG may come back reduced, but never below twice `side`."""
-    if path.suffix.lower() in _HEIF_SUFFIXES:
+    if path.suffix.lower() in HEIF_SUFFIXES:
         return Decoded(np.moveaxis(_read_heif(path), -1, 0))
     try:
         with Image.open(path, formats=FORMATS) as image:

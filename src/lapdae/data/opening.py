@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,13 +30,20 @@ def open_data(
     axes: str | None = None,
     expected: Expected | None = None,
     *,
-    labelled: bool = False,
+    labelled: bool | Literal["if usable"] = False,
     out: PathLike | None = None,
 ) -> Source:
     """Open a path, a built-in set, an array, a pair `(x, y)` or a Dataset.
 
     Labels are there only if `labelled`. `out` is where the result will go, which must not be one of the items.
     """
+    if labelled == "if usable":
+        try:
+            return open_data(data, axes, expected, labelled=True, out=out)
+        except LapdaeError as error:  # if more than the labels is at fault, it is raised again
+            source = open_data(data, axes, expected, out=out)
+            source.label_fault = str(error)
+            return source
     if isinstance(data, str | os.PathLike):
         source = _open_path(os.fspath(data), axes, expected, labelled)
     elif isinstance(data, np.ndarray | Tensor):
@@ -50,7 +57,7 @@ def open_data(
     if expected and expected.form and expected.form.kind == "sound" and source.form.kind != "sound":
         raise LapdaeError(f"The model learned from sound, and {source.title} has no sample rate: give sound files.")
     if out is not None:
-        refuse_inputs(out, source.files())
+        refuse_inputs([out], source.files())
     if not labelled:
         source.labels = [None] * len(source)
     return source

@@ -6,13 +6,14 @@ import torch
 import torch.nn.functional as F
 from pydantic import BaseModel, ConfigDict, PositiveInt, model_validator
 from torch import Tensor
+from torch.compiler import is_exporting
 
 from lapdae.config import Kind
 from lapdae.data.axes import KIND_OF_RANK, Expected, Form
 from lapdae.data.decoding import UnusableItemError
 from lapdae.data.gaps import bridged, filled, without_padding
 
-_FULL_SCALE = {torch.uint8: 255, torch.uint16: 65535}
+FULL_SCALE = {torch.uint8: 255, torch.uint16: 65535}
 _LUMA = (0.299, 0.587, 0.114)
 _FAR = 50  # values this many times outside the fitted range are in other units
 _LARGEST = 1e4  # in fitted ranges; keeps a wild value from overflowing
@@ -62,26 +63,36 @@ class Preprocessing(BaseModel):
         """`(items, channels, *axes)` of any size and number type -> float32 at the working size."""
         if raw.ndim - 2 != len(self.size):
             raise UnusableItemError(f"has {raw.ndim - 2} axes, but the model takes {len(self.size)}")
+        if is_exporting():  # a graph cannot branch on its input
+            return self.unchecked(raw)
         if raw.ndim == 3 and not raw[..., -1].isfinite().any(1).all():  # some series are padded with gaps
             series = (torch.from_numpy(without_padding(item))[None] for item in raw.numpy())
-            x = torch.cat([resize(self._scaled(item), self.size) for item in series])
+            x = torch.cat([resize(self.scaled(item), self.size) for item in series])
         elif raw.ndim == 3 or raw[0].numel() <= _VALUES_AT_ONCE:
-            x = self._scaled(raw)
+            x = self.scaled(raw)
         else:
             slabs = raw.split(_VALUES_AT_ONCE // raw[0, :, 0].numel() + 1, 2)  # in floats, the whole would not fit
-            x = torch.cat([resize(self._scaled(slab), (slab.shape[2], *self.size[1:])) for slab in slabs], 2)
+            x = torch.cat([resize(self.scaled(slab), (slab.shape[2], *self.size[1:])) for slab in slabs], 2)
         self._check_units(x, raw)
-        x = resize(x, self.size)
+        return self.faded(resize(x, self.size))
+
+    def unchecked(self, raw: Tensor) -> Tensor:
+        return self.faded(resize(self.scaled(raw), self.size))
+
+    def settled_for(self, raw: Tensor) -> Self:
+        """For the parts of the one item `raw`, which must all get the gain of the whole."""
+        return self.model_copy(update={"gains": {type_name(raw): float(self._gain(raw[None]))}})
+
+    def faded(self, x: Tensor) -> Tensor:
         return x - self.fading * (x.mean(2, keepdim=True) - 0.5) if self.fading else x
 
-    def _scaled(self, raw: Tensor) -> Tensor:
+    def scaled(self, raw: Tensor) -> Tensor:
+        """At the items' own size."""
         x = as_numbers(raw)
         for marker in self.no_data:
             x = x.masked_fill(x == marker, torch.nan)
-        if gain := self.gains.get(type_name(raw)):
-            x = x * gain
-        elif raw.dtype == torch.uint16 and "uint8" in self.number_types:  # beside 8-bit files, 12 bits would be black
-            x = torch.where(x.amax(tuple(range(1, x.ndim)), keepdim=True) < 1 / 16, 16 * x, x)
+        if self.gains or raw.dtype == torch.uint16:
+            x = x * self._gain(raw)
         x = _with_channels(x, self.channels)
         if x.ndim == 3:
             x = bridged(x)
@@ -93,6 +104,17 @@ class Preprocessing(BaseModel):
         if raw.is_floating_point() or self.no_data:
             scaled = filled(scaled)
         return scaled.clamp_(-_LARGEST, _LARGEST)
+
+    def in_units_of(self, raw: Tensor, change: Tensor) -> Tensor:
+        """A change to `scaled(raw)` as the change to `raw` that would make it."""
+        span = torch.tensor(self.span, dtype=torch.float64).view(-1, *[1] * len(self.size))
+        return _with_channels(change * span, raw.shape[1]) * FULL_SCALE.get(raw.dtype, 1) / self._gain(raw)
+
+    def _gain(self, raw: Tensor) -> Tensor | float:
+        if type_name(raw) in self.gains or raw.dtype != torch.uint16 or "uint8" not in self.number_types:
+            return self.gains.get(type_name(raw), 1.0)
+        # Beside 8-bit files, 12 bits would be black.
+        return torch.where(raw.int().amax(tuple(range(1, raw.ndim)), keepdim=True) < 4096, 16.0, 1.0)
 
     def _check_units(self, x: Tensor, raw: Tensor) -> None:
         """Floats in 0..255 given to a model of 8-bit files, or the reverse, would give nonsense without a sign."""
@@ -110,6 +132,8 @@ class Preprocessing(BaseModel):
 
 def resize(x: Tensor, size: tuple[int, ...]) -> Tensor:
     """Linear resampling without aliasing, for any number of axes."""
+    if is_exporting():
+        return _resize_by_taps(x, size)
     if x.shape[2:] == size:
         return x
     if len(size) == 2:
@@ -121,10 +145,23 @@ def resize(x: Tensor, size: tuple[int, ...]) -> Tensor:
     return resize(planes, (size[0], planes.shape[3])).reshape(*x.shape[:2], *size)
 
 
+def _resize_by_taps(x: Tensor, size: tuple[int, ...]) -> Tensor:
+    """The same filter written out: slower, but every runtime computes it alike, for an input of any size."""
+    for axis, length in enumerate(size, 2):
+        lines, given = x.movedim(axis, -1), x.shape[axis]
+        count = torch.ones(given).sum()
+        reach, centres = (count / length).clamp(min=1), (torch.arange(length)[:, None] + 0.5) * count / length
+        taps = (centres - reach).floor() + torch.arange(2 * (given // length) + 4)  # (length, taps)
+        inside = (taps >= 0) & (taps < count)
+        weights = (1 - (taps + 0.5 - centres).abs() / reach).relu() * inside
+        x = (lines[..., (taps * inside).long()] * (weights / weights.sum(1, keepdim=True))).sum(-1).movedim(-1, axis)
+    return x
+
+
 def as_numbers(raw: Tensor) -> Tensor:
     """8- and 16-bit values become fractions of their full range, so that both can share a folder."""
-    if raw.dtype in _FULL_SCALE:
-        return raw.float() / _FULL_SCALE[raw.dtype]
+    if raw.dtype in FULL_SCALE:
+        return raw.float() / FULL_SCALE[raw.dtype]
     return raw.double() if raw.itemsize > (4 if raw.is_floating_point() else 2) else raw.float()
 
 

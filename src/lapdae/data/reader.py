@@ -26,7 +26,7 @@ class Reader:
 
     def __init__(self, source: Source, preprocessing: Preprocessing, *, cache: bool = False) -> None:
         self.source = source
-        self._preprocessing, self.kind = preprocessing, preprocessing.kind
+        self.preprocessing, self.kind = preprocessing, preprocessing.kind
         self.shape = (preprocessing.channels, *preprocessing.size)
         self._step = max(1, min(256, _VALUES_A_BATCH // math.prod(self.shape)))
         self._cache: dict[int, Tensor] = {}
@@ -47,6 +47,10 @@ class Reader:
             self._cache.update(fresh)
         kept = [row for row in rows if row in fresh or row in self._cache]
         return Batch(kept, self._join([(fresh[row] if row in fresh else self._cache[row])[None] for row in kept]))
+
+    def alone(self, row: int) -> Tensor:
+        """An item that was read before, as a batch. By itself, an outlier could be taken for data in other units."""
+        return self._join(self.source.read([row], self.preprocessing.unchecked, max(self.preprocessing.size))[1])
 
     def check(self, rows: Sequence[int], deadline: float | None = None) -> None:
         """Decode files ahead of their use, to find the bad ones and fill the cache. Arrays have no bad rows."""
@@ -70,7 +74,7 @@ class Reader:
 
     def _decode(self, rows: Sequence[int]) -> Batch:
         start = time.perf_counter()
-        kept, parts = self.source.read(rows, self._preprocessing, max(self._preprocessing.size))
+        kept, parts = self.source.read(rows, self.preprocessing, max(self.preprocessing.size))
         self._decoded += len(rows)
         self._decoding_seconds += time.perf_counter() - start
         return Batch(kept, self._join(parts))

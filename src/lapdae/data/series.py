@@ -30,19 +30,36 @@ class Series(NamedTuple):
     name: str
     values: NDArray[np.float64]  # (channels, steps)
     label: str | None
+    lines: NDArray[np.int64]  # these two broadcast to the cell that each value came from
+    columns: NDArray[np.int64]
+
+
+class Found(NamedTuple):
+    series: list[Series]
+    channel_names: tuple[str, ...]
+    columns: Columns
+    unusable: dict[str, str]
+
+
+def series_in(table: Table, axes: str | None, *, one_item: bool = False) -> Found:
+    if (axes := axes and axes.upper()) not in _BY_ROW:
+        raise LapdaeError(f"--axes {axes} does not fit a table: give NT for a series in each row, or TC for columns.")
+    columns = find_columns(table, _BY_ROW[axes], one_item=one_item)
+    unusable: dict[str, str] = {}
+    names, series = _rows(table, columns, unusable) if columns.by_row and not one_item else _recordings(table, columns)
+    if one_item and (lone := series[0]).values.shape[1] == 1:  # written along one line
+        names, series = (), [lone._replace(values=lone.values.T, columns=lone.columns.T)]
+        columns = columns._replace(by_row=False)
+    return Found(series, names, columns, unusable)
 
 
 def open_series(table: Table, axes: str | None, expected: Expected | None, *, labelled: bool) -> Source:
     """Names are row numbers or, for recordings, their ids."""
-    if (axes := axes and axes.upper()) not in _BY_ROW:
-        raise LapdaeError(f"--axes {axes} does not fit a table: give NT for a series in each row, or TC for columns.")
-    columns = find_columns(table, _BY_ROW[axes])
+    found, names, columns, unusable = series_in(table, axes)
     if labelled and len(columns.labels) > 1:
         raise table.doubtful_labels([columns.header[at] for at in columns.labels])
-    unusable: dict[str, str] = {}
-    names, found = _rows(table, columns, unusable) if columns.by_row else _recordings(table, columns)
     wanted = expected.form.channel_names if expected and expected.form else ()
-    order = _order(names, wanted)
+    order = channel_order(names, wanted)
     unusable |= {one.name: "has only gaps" for one in found if not np.isfinite(one.values).any()}
     if not (found := [one for one in found if one.name not in unusable]):
         raise UnusableItemError(next(iter(unusable.values()), "has no rows of numbers"))
@@ -59,17 +76,13 @@ def open_series(table: Table, axes: str | None, expected: Expected | None, *, la
 
 def read_recording(path: Path, channel_names: Sequence[str] = ()) -> tuple[NDArray[np.float64], tuple[str, ...]]:
     """A file that is one item: its values `(channels, steps)`, and the names of its channels if it has any."""
-    table = Table(path)
-    columns = find_columns(table, None, one_item=True)
-    names, found = _recordings(table, columns)
+    found, names, columns, _ = series_in(Table(path), None, one_item=True)
     values = found[0].values
-    if values.shape[1] == 1:  # written along one line
-        return values.T, ()
     if len(found) > 1 or columns.by_row or (not names and len(values) > _WIDEST_UNNAMED):
         raise UnusableItemError("holds many series: give this file as DATA by itself")
     if not np.isfinite(values).any():
         raise UnusableItemError("has only gaps")
-    return without_padding(values[_order(names, channel_names)]), names
+    return without_padding(values[channel_order(names, channel_names)]), names
 
 
 def _rows(table: Table, columns: Columns, unusable: dict[str, str]) -> tuple[tuple[str, ...], list[Series]]:
@@ -78,6 +91,7 @@ def _rows(table: Table, columns: Columns, unusable: dict[str, str]) -> tuple[tup
     if places == list(run := range(places[0], places[-1] + 1)):  # the usual case, and a slice is faster
         places = run
     end, label = max([*places, *columns.labels]) + 1, next(iter(columns.labels), None)
+    known = np.array(places).reshape(len(channels), -1)
     series = []
     for number, row in enumerate(_data(table, columns, unusable)):
         # Without a header, rows may be of any length.
@@ -85,7 +99,8 @@ def _rows(table: Table, columns: Columns, unusable: dict[str, str]) -> tuple[tup
         try:
             _check_width(row, columns)
             values = np.array(table.numbers(cells, row.line)).reshape(len(channels), -1)
-            series.append(Series(str(number), values, typed_label(row.cell(label))))
+            at = known if values.size == known.size else np.r_[known[0], end : len(row.cells)][None, : values.size]
+            series.append(Series(str(number), values, typed_label(row.cell(label)), np.array(row.line), at))
         except UnusableItemError as error:
             unusable[str(number)] = str(error)
     return tuple(channels) if len(channels) > 1 else (), series
@@ -98,16 +113,18 @@ def _recordings(table: Table, columns: Columns) -> tuple[tuple[str, ...], list[S
     for row in _data(table, columns, {}):
         _check_width(row, columns)
         numbers.extend(table.numbers(_cells(row, columns.values), row.line))
+        numbers.append(row.line)  # a last channel, which goes wherever its row does
         ids.append(index.setdefault(name := "/".join(map(row.cell, columns.ids)), len(index)))
         labels.setdefault(name, set()).update(map(row.cell, columns.labels))
         if columns.time is not None:
             times.append(_moment(table, row.cell(columns.time), dated))
     if not ids:
         raise UnusableItemError("has no rows of numbers")
-    values = np.array(numbers).reshape(len(ids), len(columns.values))
+    values = np.array(numbers).reshape(len(ids), -1)
+    places = np.array(columns.values)[:, None]
     moments = np.array(times) if times else np.arange(len(ids), dtype=float)
-    if not columns.header and min(values.shape) > 1 and len(values) > 9 and (np.diff(values[:, 0]) > 0).all():
-        moments, values = values[:, 0], values[:, 1:]
+    if not columns.header and len(places) > 1 and len(values) > 9 and (np.diff(values[:, 0]) > 0).all():
+        moments, values, places = values[:, 0], values[:, 1:], places[1:]
     if len(index) == len(ids):  # an id for each row only numbers the rows
         ids, labels = array("q", [0]) * len(ids), {"": set().union(*labels.values())}
 
@@ -116,7 +133,8 @@ def _recordings(table: Table, columns: Columns) -> tuple[tuple[str, ...], list[S
     for (name, cells), rows in zip(labels.items(), groups, strict=True):
         classes = set(map(typed_label, cells)) - {None}
         label = classes.pop() if len(classes) == 1 else None
-        series.append(Series(name or table.path.name, _in_time(values[rows], moments[rows]).T, label))
+        timed = _in_time(values[rows], moments[rows]).T
+        series.append(Series(name or table.path.name, timed[:-1], label, np.nan_to_num(timed[-1:]).astype(int), places))
     return tuple(name_of(columns.header[at]) for at in columns.values if columns.header), series
 
 
@@ -177,7 +195,7 @@ def _in_time(values: NDArray[np.float64], moments: NDArray[np.float64]) -> NDArr
     return spaced
 
 
-def _order(names: Sequence[str], wanted: Sequence[str]) -> list[int] | slice:
+def channel_order(names: Sequence[str], wanted: Sequence[str]) -> list[int] | slice:
     """Channels are matched by name where both sides have names, and there is more than one."""
     if not names or not wanted or tuple(names) == tuple(wanted) or len(names) == len(wanted) == 1:
         return slice(None)

@@ -3,11 +3,11 @@
 import functools
 import math
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+import torch.nn.functional as F
 from torch import Tensor
 
 from lapdae.data.decoding import Decoded, Stored, UnusableItemError, check_size
@@ -60,21 +60,29 @@ def read_sound(path: Path, sample_rate: int) -> Decoded:
             if last and not parts:  # a click may be shorter than one window
                 waiting = np.pad(waiting, ((0, max(0, len(analysis.window) - len(waiting))), (0, 0)))
             if len(waiting) >= len(analysis.window):
-                parts.append(_band_power(waiting, analysis))
+                parts.append(_band_power(torch.from_numpy(waiting).T, analysis))
                 waiting = waiting[len(parts[-1]) * analysis.hop :]
     if samples == 0:
         raise UnusableItemError("holds no sound: its length is zero")
-    power = torch.cat(parts)
-    picture = power.div_(power.max().clamp(min=1e-30)).add_(10**-_DEPTH).log10_().T[None].numpy()
+    picture = _levels(torch.cat(parts)[None])[0].numpy()
     return Decoded(picture, Stored(picture.shape[1:], channels, samples / rate, rate, (low, high)))
 
 
-def _band_power(wave: NDArray[Any], analysis: _Analysis) -> Tensor:
-    """`(samples, channels)` -> `(frames, bands)`. Channels add as power, so that opposite phases do not cancel."""
-    frames = torch.from_numpy(wave).T.unfold(1, len(analysis.window), analysis.hop) * analysis.window
-    spectra = torch.fft.rfft(frames, 2 * len(analysis.bands) - 2)
-    power: Tensor = (spectra.real.square() + spectra.imag.square()).sum(0)
+def log_mel(waves: Tensor, sample_rate: int) -> Tensor:
+    """`(items, channels, samples)` -> `(items, 1, bands, frames)`, as `read_sound` gives each."""
+    return _levels(_band_power(waves, _analysis(sample_rate)))
+
+
+def _band_power(waves: Tensor, analysis: _Analysis) -> Tensor:
+    """`(..., channels, samples)` -> `(..., frames, bands)`. Channels add as power, so opposite phases do not cancel."""
+    frames = waves.unfold(-1, len(analysis.window), analysis.hop) * analysis.window
+    spectra = torch.fft.rfft(F.pad(frames, (0, 2 * len(analysis.bands) - 2 - len(analysis.window))))
+    power: Tensor = (spectra.real.square() + spectra.imag.square()).sum(-3)
     return power @ analysis.bands
+
+
+def _levels(power: Tensor) -> Tensor:
+    return (power / power.amax((1, 2), keepdim=True).clamp(min=1e-30)).add_(10**-_DEPTH).log10_().mT[:, None]
 
 
 @functools.cache

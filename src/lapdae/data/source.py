@@ -31,6 +31,7 @@ class Source(ABC):
     """Named items, perhaps labelled, that are read only when asked for."""
 
     tile: int | None = None  # the side of the tiles, if the items are cut from larger ones
+    label_fault: str | None = None
     why_unlabelled = "has no label"
 
     def __init__(self, title: str, form: Form, names: Sequence[str], labels: Sequence[str | None] | None) -> None:

@@ -41,14 +41,14 @@ class Table:
     def __init__(self, path: Path) -> None:
         self.path = path
         check_size(path.stat().st_size)
-        self._separator = _separator(list(islice(filter(str.strip, self._lines()), _HEAD_ROWS)))
+        self.separator = _separator(list(islice(filter(str.strip, self._lines()), _HEAD_ROWS)))
         self.head = list(islice(self.rows(), _HEAD_ROWS))
         if not self.head:
             raise UnusableItemError("has no rows")
 
     def rows(self, start: int = 0, *, with_empty: bool = False) -> Iterator[Row]:
         """From the line `start` on."""
-        reader, line = csv.reader(self._lines(), delimiter=self._separator, skipinitialspace=True), 1
+        reader, line = csv.reader(self._lines(), delimiter=self.separator, skipinitialspace=True), 1
         try:
             for cells in reader:
                 while cells and not cells[-1].strip():
@@ -63,15 +63,15 @@ class Table:
 
     def number(self, cell: str) -> float | None:
         """NaN for a gap, and None for text."""
-        if self._decimal_mark == ".":
+        if self.decimal_mark == ".":
             try:
                 return float(cell)
             except ValueError:
                 pass
-        text, thousands = _plain(cell), "," if self._decimal_mark == "." else "."
+        text, thousands = _plain(cell), "," if self.decimal_mark == "." else "."
         if text in _GAPS or _SPREADSHEET_ERROR.fullmatch(text):
             return math.nan
-        if _GROUPED[self._decimal_mark].fullmatch(text):
+        if _GROUPED[self.decimal_mark].fullmatch(text):
             text = re.sub(f"[{thousands} ']", "", text)
         try:
             return None if thousands in text else float(text.replace(",", "."))
@@ -80,7 +80,7 @@ class Table:
 
     def numbers(self, cells: Sequence[str], line: int) -> list[float]:
         with suppress(ValueError):  # clean rows, many times faster
-            if self._decimal_mark == ".":
+            if self.decimal_mark == ".":
                 return list(map(float, cells))
             if "." not in "".join(cells):
                 return [float(cell.replace(",", ".")) for cell in cells]
@@ -95,7 +95,7 @@ class Table:
         return LapdaeError(f"Any of the columns {shown} of {self.path} could hold the labels: name one of them label.")
 
     @functools.cached_property
-    def _decimal_mark(self) -> str:
+    def decimal_mark(self) -> str:
         """1,234 alone could be either. The numbers that can be read only one way decide for all."""
         sure: Counter[str] = Counter()
         doubtful: dict[str, Row] = {}
@@ -110,7 +110,7 @@ class Table:
                 break
         if sure or "," not in doubtful:
             return "," if sure[","] > sure["."] else "."
-        if self._separator == ";" and "." not in doubtful:
+        if self.separator == ";" and "." not in doubtful:
             return ","
         line, (cell,) = doubtful[","]
         raise UnusableItemError(

@@ -31,7 +31,7 @@ class Pages(NamedTuple):
 def pages_of(path: Path) -> Pages:
     """From the header alone."""
     with tifffile.TiffFile(path) as file:
-        _, axes, shape = _contents(file)
+        _, axes, shape = contents(file)
     if len(shape) != 3:
         return Pages(shape[0], len(shape) > 3)
     axis = _channel_axis(axes, shape)
@@ -49,7 +49,7 @@ def are_volumes(files: Sequence[Pages]) -> bool:
 
 def read_tiff(path: Path, side: int | None, *, volume: bool) -> Decoded:
     with tifffile.TiffFile(path) as file:
-        parts, axes, shape = _contents(file)
+        parts, axes, shape = contents(file)
         page = file.pages.first
         check_size(math.prod(shape) * parts[0].dtype.itemsize)
         volume = volume and axes not in ("YX", "YXS")
@@ -62,7 +62,7 @@ def read_tiff(path: Path, side: int | None, *, volume: bool) -> Decoded:
         orientation = page.tags.valueof("Orientation", 1)
     if pixels.dtype.kind not in "buif":
         raise UnusableItemError(f"holds {pixels.dtype} values, not real numbers")
-    pixels = _as_volume(pixels, axes) if volume else _as_picture(pixels, axes)
+    pixels = channels_last(pixels, axes, volume=volume)
     if pixels.dtype == bool:
         pixels = pixels.astype(np.uint8) * 255
     if page.photometric == tifffile.PHOTOMETRIC.MINISWHITE and pixels.dtype.kind == "u":
@@ -74,7 +74,7 @@ def read_tiff(path: Path, side: int | None, *, volume: bool) -> Decoded:
     return Decoded(np.moveaxis(np.flip(pixels, _FLIPS.get(orientation, ())), -1, 0))
 
 
-def _contents(file: tifffile.TiffFile) -> tuple[list[tifffile.TiffPageSeries], str, tuple[int, ...]]:
+def contents(file: tifffile.TiffFile) -> tuple[list[tifffile.TiffPageSeries], str, tuple[int, ...]]:
     """Pages written one at a time each become a series, and are joined. Thumbnails, which are smaller, are left out."""
     first = file.series[0]
     parts = [other for other in file.series if (other.shape, other.dtype) == (first.shape, first.dtype)]
@@ -83,6 +83,11 @@ def _contents(file: tifffile.TiffFile) -> tuple[list[tifffile.TiffPageSeries], s
     if len(kept) == 3 and kept[-1][1] == 1 and kept[0][0] == "Q":  # height x width x 1, written as thin pages
         kept = [("Y", kept[0][1]), ("X", kept[1][1])]
     return parts, "".join(letter for letter, _ in kept), tuple(length for _, length in kept)
+
+
+def channels_last(pixels: Pixels, axes: str, *, volume: bool) -> Pixels:
+    """A view of the values as they are stored."""
+    return _as_volume(pixels, axes) if volume else _as_picture(pixels, axes)
 
 
 def _channel_axis(axes: str, shape: tuple[int, ...]) -> int:

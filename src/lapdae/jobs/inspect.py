@@ -9,11 +9,9 @@ from lapdae.data.census import describe_items, describe_labels, gather_facts, ta
 from lapdae.data.files import FileSource, suffix_of
 from lapdae.data.opening import Data, open_data
 from lapdae.data.reader import Reader
-from lapdae.data.survey import fit_preprocessing
-from lapdae.data.tiles import tiled
-from lapdae.errors import LapdaeError
 from lapdae.evaluation.splits import classes_in_turn
 from lapdae.figures.sheet import SHEET_ITEMS, draw_sheet
+from lapdae.jobs.pretrain import prepared
 from lapdae.outputs import PathLike, check_output, temporary_sheet
 from lapdae.training.randomness import generator_for, shuffled
 
@@ -29,15 +27,10 @@ def inspect(
 ) -> dict[str, Any]:
     """Read every item as `pretrain` would. The contact sheet goes to `out`, or else to a new temporary folder."""
     sheet = None if out is None else check_output(out, force=force, suffixes=(".png",), inputs=[data])
-    try:
-        whole, faults = open_data(data, axes, labelled=True, out=sheet), []
-    except LapdaeError as error:  # if only the labels are at fault, the items can still be learned from
-        whole = open_data(data, axes, out=sheet)
-        faults = [{"name": whole.title, "reason": f"has labels that cannot be used. {error}"}]
-    source, kind = tiled(whole, tile), whole.form.kind
-    side = load_recipe(recipe, kind).size
-    preprocessing = fit_preprocessing(source, side, generator_for(0, "survey"))
-    facts = gather_facts(whole, None if source.tile else preprocessing, side)
+    whole = open_data(data, axes, labelled="if usable", out=sheet)
+    kind, settings = whole.form.kind, load_recipe(recipe, whole.form.kind)
+    source, preprocessing = prepared(whole, settings, tile, seed=0)
+    facts = gather_facts(whole, None if source.tile else preprocessing, settings.size)
     if not facts:
         raise whole.nothing_usable()
 
@@ -58,7 +51,7 @@ def inspect(
         "kind": kind,
         "formats": tally(suffix_of(whole.names[row]) for row in facts) if isinstance(whole, FileSource) else {},
         **items,
-        **describe_labels(whole, facts, faults),
+        **describe_labels(whole, facts),
         "tiles": source.count if source.tile else None,
         "shape": list(reader.shape),
         "shrunk": 1.0 if source.tile else round(shrunk, 2),

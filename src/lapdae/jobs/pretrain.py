@@ -6,13 +6,16 @@ from dataclasses import asdict
 
 import torch
 
-from lapdae.config import DEFAULT_RECIPE, Recipe, StackRecipe, load_recipe
+from lapdae.config import DEFAULT_RECIPE, AutoencoderRecipe, Recipe, StackRecipe, load_recipe
+from lapdae.data.axes import RANK_OF_KIND
 from lapdae.data.opening import Data, open_data
+from lapdae.data.preprocessing import Preprocessing
 from lapdae.data.reader import Reader
+from lapdae.data.source import Source
 from lapdae.data.survey import fit_preprocessing
-from lapdae.data.tiles import tiled
+from lapdae.data.tiles import LEAST_SIDE, tiled
 from lapdae.errors import LapdaeError
-from lapdae.methods.autoencoder import fit_autoencoder
+from lapdae.methods.autoencoder import fit_autoencoder, window_side
 from lapdae.methods.budget import plan
 from lapdae.methods.compact import fit_compact
 from lapdae.methods.run import Run, part_way
@@ -51,11 +54,11 @@ def pretrain(
     deadline = None if minutes is None else start + 60 * minutes
     if out is not None:
         check_output(out, force=force, inputs=[data, recipe])
-    source = tiled(open_data(data, axes, out=out), tile)
+    whole = open_data(data, axes, out=out)
     is_model = not isinstance(recipe, Recipe) and str(recipe).endswith(".safetensors")
-    settings = load(str(recipe)).recipe if is_model else load_recipe(recipe, source.form.kind)
+    settings = load(str(recipe)).recipe if is_model else load_recipe(recipe, whole.form.kind)
 
-    preprocessing = fit_preprocessing(source, settings.size, generator_for(seed, "survey"))
+    source, preprocessing = prepared(whole, settings, tile, seed)
     run = Run(Reader(source, preprocessing, cache=True), detect(), seed)
     run.reader.check(run.rows(min(source.count, _CHECKED_FILES)), part_way(deadline, 0.25))
     _check_variety(run)
@@ -78,7 +81,7 @@ def pretrain(
     if out is not None:
         model.save(out, force=force)
     model.summary = {
-        "count": source.count,
+        "count": (source if preprocessing.tile else whole).count,
         "skipped": [asdict(item) for item in source.skipped],
         "kind": preprocessing.kind,
         "tile": preprocessing.tile,
@@ -92,6 +95,16 @@ def pretrain(
         "seconds": round(time.perf_counter() - start, 2),
     }
     return model
+
+
+def prepared(source: Source, recipe: Recipe, tile: int | None, seed: int) -> tuple[Source, Preprocessing]:
+    """The items or tiles to learn from. A network that restores always learns at the data's own resolution."""
+    own_tiles = tile is None and recipe.restores
+    if own_tiles and isinstance(recipe, AutoencoderRecipe):
+        tile = max(LEAST_SIDE, 2 * window_side(recipe, RANK_OF_KIND[source.form.kind]))
+    source = tiled(source, tile)
+    preprocessing = fit_preprocessing(source, recipe.size, generator_for(seed, "survey"))
+    return source, preprocessing.model_copy(update={"tile": None}) if own_tiles else preprocessing
 
 
 def _check_variety(run: Run) -> None:

@@ -18,7 +18,7 @@ from lapdae.evaluation.neighbours import nearest
 from lapdae.figures import page
 from lapdae.figures.map import landmarks_of, lay_out
 from lapdae.figures.pictures import thumbnails
-from lapdae.model.index import NEAR_DUPLICATE, Index, Match
+from lapdae.model.index import Index, Match
 from lapdae.model.model import Model
 from lapdae.objectives.denoising import corruption_for
 from lapdae.outputs import PathLike, check_output, printable
@@ -72,7 +72,7 @@ def report(
         "signs": signs,
         "examples": examples,
         "filters": _pictures(model.networks.first_filters(), index.reader.kind, 48),
-        "threshold": NEAR_DUPLICATE,
+        "threshold": index.duplicate_cosine,
         "skipped": [(printable(item.name), printable(item.reason)) for item in source.skipped[:_LISTED_SKIPS]],
         "items": _items(index) | {"duplicates": _pairs(index, duplicates), "unusual": _pairs(index, unusual)},
     }
@@ -84,9 +84,9 @@ def _items(index: Index) -> dict[str, Any]:
     """What the page's script draws."""
     reader, generator = index.reader, generator_for(0, "map")
     side = page.thumbnail_side(len(index.rows), max(reader.shape[1:]))
-    pictures = torch.empty((len(reader.source), side, side, 3), dtype=torch.uint8)  # untouched rows take no memory
+    pictures, done = torch.empty((len(index.rows), side, side, 3), dtype=torch.uint8), 0
     for batch in reader.batches("Drawing thumbnails", index.rows):
-        pictures[batch.rows] = thumbnails(batch.x, reader.kind, side)
+        pictures[done : (done := done + len(batch.rows))] = thumbnails(batch.x, reader.kind, side)
     landmarks = landmarks_of(len(index.rows), generator)
     places = lay_out(
         index.embeddings, landmarks, nearest(index.embeddings, index.embeddings[landmarks], 6)[1], generator
@@ -106,7 +106,7 @@ def _items(index: Index) -> dict[str, Any]:
         "places": page.packed_numbers(places.clamp(0, 1) * 65535),
         "neighbours": page.packed_numbers(index.neighbours[1]),
         "cosines": page.packed_numbers((index.neighbours[0].clamp(-1, 1) * 1000 + 1000).round()),
-        "atlas": page.atlases(pictures[index.rows], page.ATLAS_BYTES - (_SOUND_BYTES if sounds else 0)),
+        "atlas": page.atlases(pictures, page.ATLAS_BYTES - (_SOUND_BYTES if sounds else 0)),
         "sounds": sounds,
     }
 

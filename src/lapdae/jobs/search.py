@@ -11,7 +11,7 @@ from lapdae.data.opening import Data
 from lapdae.data.reader import Reader
 from lapdae.data.source import Skipped
 from lapdae.errors import LapdaeError
-from lapdae.model.index import Index, Match
+from lapdae.model.index import Index, Match, query_reader
 from lapdae.model.model import Model, load
 from lapdae.outputs import PathLike, check_output, name_cell, refuse_inputs, write_table
 
@@ -47,11 +47,10 @@ def search(
         for path, suffix in ((out, ".csv"), (sheet, ".png"))
     )
     model = load(model)
-    queries = None if query is None else model.reader(query, axes)
+    queries = None if query is None else query_reader(model, query, axes)
     index = Index(model, data, axes=axes)
     readers = [index.reader] if queries is None else [index.reader, queries]
-    for path in filter(None, (table, picture)):
-        refuse_inputs(path, (file for reader in readers for file in reader.source.files()))
+    refuse_inputs(filter(None, (table, picture)), (file for reader in readers for file in reader.source.files()))
 
     if queries is None:
         matches = index.duplicates() if duplicates else index.unusual(k)
@@ -73,6 +72,6 @@ def _draw(path: Path, matches: Sequence[Match], queries: Reader, items: Reader, 
     for query, found in groupby(matches, lambda match: match.query):
         cells += [(queries, query, ""), *((items, match.name, f"{match.similarity:.3f}") for match in found)]
     cells = cells[:SHEET_ITEMS]
-    x = torch.cat([reader.read([reader.source.names.index(name)]).x for reader, name, _ in cells])
+    x = torch.cat([reader.alone(reader.source.names.index(name)) for reader, name, _ in cells])
     captions = [f"{name}\n{score}" for _, name, score in cells]
     draw_sheet(path, x, items.kind, captions, title, framed=[at for at, cell in enumerate(cells) if not cell[2]])

@@ -10,38 +10,48 @@ from lapdae.networks.encoder import Encoder
 from lapdae.objectives.denoising import Denoising, corruption_for
 from lapdae.ops.windows import random_windows
 from lapdae.training.loop import Schedule, train
+from lapdae.training.optimisers import Adam, Muon
 from lapdae.training.randomness import Shuffler
 
 
 def fit_autoencoder(
-    encoder: Encoder, decoder: Decoder, recipe: AutoencoderRecipe, run: Run, deadline: float | None
+    encoder: Encoder, decoder: torch.nn.Module, recipe: AutoencoderRecipe, run: Run, deadline: float | None
 ) -> AutoencoderRecipe:
     """Returns the recipe with the numbers of steps that were taken."""
     shuffler = Shuffler(len(run.reader.source), recipe.batch, run.seed)
     size = run.reader.shape[1:]
-    window = [min(length, round(recipe.crop ** (2 / len(size)) * (2 if len(size) == 3 else 1))) for length in size]
+    window = [min(length, window_side(recipe, len(size))) for length in size]
 
     def batch_at(step: int, generator: Generator) -> Tensor:
         x = run.reader.read(shuffler(step).tolist()).x.to(run.hardware.device)
-        return x if tuple(window) == size else random_windows(x, window, 1, generator)
+        x = x if tuple(window) == size else random_windows(x, window, 1, generator)
+        if recipe.restores and x.ndim > 3:  # a mirror image is as good an example of clean data
+            x = x.flip([axis for axis in (-1, -2) if step >> -axis & 1])
+        return x
 
     objectives = _objectives(encoder, decoder, recipe)
     taken = []
     for index, (task, objective) in enumerate(objectives.items()):
         steps = min(recipe.steps[index % len(recipe.steps)], recipe.epochs * shuffler.steps_per_epoch)
-        schedule = Schedule(
-            recipe.learning_rate, steps, part_way(deadline, 1 / (len(objectives) - index)), recipe.decay
-        )
+        end = part_way(deadline, 1 / (len(objectives) - index))
+        schedule = Schedule(recipe.learning_rate, steps, end, recipe.decay, Muon if recipe.restores else Adam)
         run.outcomes.append(train(objective, batch_at, schedule, run.hardware, run.seed, task))
         taken.append(run.outcomes[-1].steps)
     return recipe.changed(steps=taken, epochs=max(recipe.epochs, -(-max(taken) // shuffler.steps_per_epoch)))
 
 
-def _objectives(encoder: Encoder, decoder: Decoder, recipe: AutoencoderRecipe) -> dict[str, torch.nn.Module]:
+def window_side(recipe: AutoencoderRecipe, rank: int) -> int:
+    return round(float(recipe.crop ** (2 / rank)) * (2 if rank == 3 else 1))
+
+
+def _objectives(encoder: Encoder, decoder: torch.nn.Module, recipe: AutoencoderRecipe) -> dict[str, torch.nn.Module]:
     corruptions = [corruption_for(noise) for noise in recipe.noise]
     if not recipe.greedy:
-        return {"Training": Denoising(encoder, decoder, corruptions)}
+        return {"Training": Denoising(encoder, decoder, corruptions, spread=recipe.noise_spread)}
+    assert isinstance(decoder, Decoder)
     return {
-        f"Layer {index + 1}": Denoising(stage.module, Decoder([up]), corruptions, below=encoder.first(index))
+        f"Layer {index + 1}": Denoising(
+            stage.module, Decoder([up]), corruptions, below=encoder.first(index), spread=recipe.noise_spread
+        )
         for index, (stage, up) in enumerate(zip(encoder.stages, decoder.stages, strict=True))
     }

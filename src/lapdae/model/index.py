@@ -9,19 +9,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lapdae.data.arrays import load_arrays
 from lapdae.data.opening import Data
 from lapdae.data.reader import Reader
 from lapdae.data.source import Skipped
 from lapdae.errors import LapdaeError
 from lapdae.evaluation.neighbours import nearest, nearest_others
 from lapdae.model.cache import cache_file, recall, remember
-from lapdae.model.file import FORMAT_VERSION
 from lapdae.model.model import Model, load
+from lapdae.networks.heads import embedding
 from lapdae.outputs import PathLike
 from lapdae.training.randomness import generator_for, shuffled
 
-NEAR_DUPLICATE = 0.95
 NEIGHBOURS = 8
+_CACHE_LAYOUT = 1  # raise it when decoding or the cached rows change
 
 
 class Match(NamedTuple):
@@ -46,10 +47,10 @@ class Index:
         most: int | None = None,
     ) -> None:
         self.model = load(model)
-        self.reader = self.model.reader(data, axes, labelled=labelled)
+        self.reader = self.model.reader(data, axes, labelled="if usable" if labelled else False)
         source = self.reader.source
         place = Path(data).expanduser().absolute() if isinstance(data, str | os.PathLike) else None
-        file = None if place is None else cache_file(FORMAT_VERSION, self.model.digest(), place)
+        file = None if place is None else cache_file(_CACHE_LAYOUT, self.model.digest(), place)
         stamps = range(len(source)) if file is None else source.stamps()
         known = {} if file is None else recall(file)
 
@@ -57,12 +58,15 @@ class Index:
         missing = [row for row in wanted if stamps[row] not in known]
         if len(missing) < len(wanted):  # files that were unusable last time are no reason to stop
             self.reader.check(missing)
-        rows, fresh = self.model.rows_of(self.reader, rows=list(filter(source.is_usable, missing)))
+        rows, fresh = self.model.for_each(
+            self.reader, self._describe, "Embedding", list(filter(source.is_usable, missing))
+        )
         known.update(zip((stamps[row] for row in rows), fresh, strict=True))
         self.embedded = len(rows)
         self.rows = list(filter(source.is_usable, wanted))  # of the source
         self.names = [source.names[row] for row in self.rows]
-        self.embeddings = torch.from_numpy(np.stack([known[stamps[row]] for row in self.rows]))
+        described = torch.from_numpy(np.stack([known[stamps[row]] for row in self.rows]))
+        self.embeddings, self._remoteness = described[:, :-1].contiguous(), described[:, -1].clone()
         current = {stamp: known[stamp] for stamp in stamps if stamp in known}
         if file is not None and (rows or len(current) < len(known)):
             remember(file, current)
@@ -73,15 +77,15 @@ class Index:
 
     def search(self, query: Data, k: int = 10, *, axes: str | None = None) -> list[Match]:
         """The `k` nearest items to each item of `query`, best first."""
-        return self.search_with(self.model.reader(query, axes), k)
+        return self.search_with(query_reader(self.model, query, axes), k)
 
     def search_with(self, queries: Reader, k: int) -> list[Match]:
-        rows, embeddings = self.model.rows_of(queries)
+        names, embeddings = (found := self.model.embeddings_of(queries)).names, found.embeddings
         cosines, indices = nearest(torch.from_numpy(embeddings), self.embeddings, _checked(k))
         return [
-            self._match(queries.source.names[row], index, cosine)
-            for row, found, similarities in zip(rows, indices.tolist(), cosines.tolist(), strict=True)
-            for index, cosine in zip(found, similarities, strict=True)
+            self._match(name, index, cosine)
+            for name, hits, similarities in zip(names, indices.tolist(), cosines.tolist(), strict=True)
+            for index, cosine in zip(hits, similarities, strict=True)
         ]
 
     @functools.cached_property
@@ -89,9 +93,15 @@ class Index:
         """The cosines and indices `(items, NEIGHBOURS)` of each item's nearest others."""
         return nearest_others(self.embeddings, NEIGHBOURS)
 
-    def duplicates(self, threshold: float = NEAR_DUPLICATE) -> list[Match]:
+    @property
+    def duplicate_cosine(self) -> float:
+        """Three quarters of the way from the cosine of an ordinary neighbour in this collection to 1."""
+        ordinary = float(self.neighbours[0][:, -1].median()) if len(self.rows) > 1 else 1
+        return round(min(0.999, 1 - (1 - max(0, ordinary)) / 4), 3)
+
+    def duplicates(self, threshold: float | None = None) -> list[Match]:
         """Each item that has a near copy, with the nearest one. A pair is listed once, and the closest come first."""
-        pairs = {}
+        pairs, threshold = {}, self.duplicate_cosine if threshold is None else threshold
         for item, cosine, other in self._nearest():
             if cosine >= threshold:
                 pairs[min(item, other), max(item, other)] = cosine
@@ -99,10 +109,22 @@ class Index:
         return sorted(matches, key=lambda match: -match.similarity)
 
     def unusual(self, k: int = 10) -> list[Match]:
-        """The `k` items whose neighbours are least like them on average, each with the nearest of those."""
+        """The `k` items that stand out most, each with its nearest other.
+
+        Either their neighbours are unlike them, or their features are far from those of the training data, which a
+        short embedding of unit length cannot show.
+        """
         nearest_ones = self._nearest()
-        order = self.neighbours[0].mean(1).argsort(stable=True)[: _checked(k)].tolist() if nearest_ones else []
+        oddness = torch.maximum(_standing(-self.neighbours[0].mean(1)), _standing(self._remoteness))
+        order = (-oddness).argsort(stable=True)[: _checked(k)].tolist() if nearest_ones else []
         return [self._match(self.names[item], nearest_ones[item][2], nearest_ones[item][1]) for item in order]
+
+    def _describe(self, x: Tensor) -> Tensor:
+        """The embedding, then how far the features are from their mean in training."""
+        networks = self.model.networks
+        views = networks.views(x, self.model.description.mirror)
+        remoteness = torch.linalg.vector_norm(views[0] - networks.projection.mean, dim=1, keepdim=True)
+        return torch.cat([embedding(networks.projection, views), remoteness], 1)
 
     def _nearest(self) -> list[tuple[int, float, int]]:
         cosines, indices = (part[:, :1].flatten().tolist() for part in self.neighbours)
@@ -110,6 +132,24 @@ class Index:
 
     def _match(self, query: str, index: int, cosine: float) -> Match:
         return Match(query, self.names[index], round(min(cosine, 1.0), 4))
+
+
+def query_reader(model: Model, query: Data, axes: str | None) -> Reader:
+    """A query is any DATA, or else an array that is a single item."""
+    try:
+        return model.reader(query, axes)
+    except LapdaeError:
+        if isinstance(query, str | os.PathLike) and Path(query).suffix.lower() == ".npy" and Path(query).is_file():
+            query = load_arrays(Path(query), labelled=False)[0]
+        if not isinstance(query, np.ndarray | Tensor):
+            raise
+    return model.reader([query], axes)  # type: ignore[arg-type]
+
+
+def _standing(values: Tensor) -> Tensor:
+    """How far each is above the median, in median deviations."""
+    above = values - values.median()
+    return above / above.abs().median().clamp(min=1e-6)
 
 
 def _checked(k: int) -> int:

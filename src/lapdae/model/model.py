@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -69,7 +69,7 @@ class Model:
         axes: str | None = None,
         *,
         tile: int | None = None,
-        labelled: bool = False,
+        labelled: bool | Literal["if usable"] = False,
         cache: bool = False,
         out: PathLike | None = None,
     ) -> Reader:
@@ -83,26 +83,17 @@ class Model:
     ) -> NDArray[np.float32]:
         """A row for each usable item, in order. `lapdae.embed` also gives the names."""
         result = self.embeddings_of(self.reader(data, axes, tile=tile), layer)
-        if result.skipped:  # bare rows cannot show which are missing
-            first = result.skipped[0]
-            warnings.warn(f"{len(result.skipped)} skipped, such as {first.name}: {first.reason}", stacklevel=2)
+        warn_of(result.skipped)
         return result.embeddings
 
     def embeddings_of(self, reader: Reader, layer: str | None = None) -> Embeddings:
-        rows, embeddings = self.rows_of(reader, layer)
-        return Embeddings(embeddings, [reader.source.names[row] for row in rows], reader.source.skipped)
-
-    def rows_of(
-        self, reader: Reader, layer: str | None = None, rows: Sequence[int] | None = None
-    ) -> tuple[list[int], NDArray[np.float32]]:
-        """Which of `rows` (by default, all) could be read, and their embeddings."""
-
         def embed(x: Tensor) -> Tensor:
             if layer is not None:
                 return self.networks.views(x, False, layer)[0]
             return embedding(self.networks.projection, self.networks.views(x, self.description.mirror))
 
-        return self._for_each(reader, embed, "Embedding", rows)
+        rows, embeddings = self.for_each(reader, embed, "Embedding")
+        return Embeddings(embeddings, [reader.source.names[row] for row in rows], reader.source.skipped)
 
     def placed(self, x: Tensor) -> Tensor:
         return x.to(self.hardware.device)
@@ -131,7 +122,7 @@ class Model:
             confidence, index = head(unordered(self.networks.views(x, self.description.mirror))).softmax(1).max(1)
             return torch.stack([index, confidence], 1)
 
-        rows, found = self._for_each(reader, best, "Predicting")
+        rows, found = self.for_each(reader, best, "Predicting")
         names, labels = [reader.source.names[row] for row in rows], [self.classes[int(at)] for at in found[:, 0]]
         return Predictions(names, labels, found[:, 1], reader.source.skipped)
 
@@ -139,10 +130,13 @@ class Model:
         write_model(check_output(path, force=force), self.description, self.networks.state_dict())
 
     @torch.no_grad()
-    def _for_each(
+    def for_each(
         self, reader: Reader, compute: Callable[[Tensor], Tensor], task: str, rows: Sequence[int] | None = None
     ) -> tuple[list[int], NDArray[np.float32]]:
-        """In float32 on all hardware, so that a row depends on neither the machine nor its batch."""
+        """Which of `rows` (by default, all) could be read, and what `compute` gives for each.
+
+        In float32 on all hardware, so that a row depends on neither the machine nor its batch.
+        """
         results = np.empty((0, 0), np.float32)
         done: list[int] = []
         for batch in reader.batches(task, rows):
@@ -152,6 +146,12 @@ class Model:
             results[len(done) : len(done) + len(part)] = part
             done += batch.rows
         return done, results[: len(done)]
+
+
+def warn_of(skipped: Sequence[Skipped]) -> None:
+    """For results that are bare arrays, which cannot show what is missing."""
+    if skipped:
+        warnings.warn(f"{len(skipped)} skipped, such as {skipped[0].name}: {skipped[0].reason}", stacklevel=3)
 
 
 def load(model: Model | PathLike) -> Model:

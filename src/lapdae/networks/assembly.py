@@ -4,8 +4,10 @@ import torch
 from torch import Tensor, nn
 
 from lapdae.config import Recipe, StackRecipe
-from lapdae.networks.autoencoders import Decoder, autoencoder
+from lapdae.networks.autoencoders import Autoencoder, Decoder, autoencoder
+from lapdae.networks.backbones import backbone_network
 from lapdae.networks.heads import Affine
+from lapdae.networks.skips import SkipDecoder, skip_network
 from lapdae.networks.stack import SparseCoder, stack
 
 _SHOWN_FILTERS = 96
@@ -14,9 +16,13 @@ _SHOWN_FILTERS = 96
 class Networks(nn.Module):
     def __init__(self, recipe: Recipe, channels: int, size: tuple[int, ...]) -> None:
         super().__init__()
-        self.decoder: Decoder | None = None
+        self.decoder: Decoder | SkipDecoder | None = None
         if isinstance(recipe, StackRecipe):
             self.encoder = stack(recipe, channels, size)
+        elif recipe.backbone is not None:
+            self.encoder, self.decoder = backbone_network(recipe.backbone, recipe.grid, channels, size)
+        elif recipe.restores:
+            self.encoder, self.decoder = skip_network(recipe, channels, size)
         else:
             self.encoder, self.decoder = autoencoder(recipe, channels, size)
         self.projection = Affine(self.encoder.dimensions, recipe.compact.dimensions)
@@ -33,7 +39,7 @@ class Networks(nn.Module):
         if isinstance(first, SparseCoder):
             return torch.cat([first.restore(part) for part in parts])
         assert self.decoder is not None
-        return torch.cat([self.decoder(self.encoder(part), x.shape[2:]) for part in parts])
+        return torch.cat([Autoencoder(self.encoder, self.decoder)(part) for part in parts])
 
     def first_filters(self) -> Tensor:
         """Some of the first layer's filters `(filters, channels, *patch)`, each scaled about 0.5 to fit 0 to 1."""

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 
 from lapdae.config import AutoencoderRecipe
 from lapdae.networks.encoder import Encoder, Stage
-from lapdae.networks.layers import CONVOLUTION, MAX_POOL, UP_CONVOLUTION
+from lapdae.networks.layers import CONVOLUTION, MAX_POOL, UP_CONVOLUTION, cropped
+from lapdae.networks.skips import SkipDecoder
 from lapdae.ops.pyramid import level_sizes
 
 
@@ -26,8 +27,7 @@ class UpStage(nn.Module):
 
     def forward(self, x: Tensor, size: Sequence[int]) -> Tensor:
         """Double every axis, and crop to `size` where that was odd."""
-        doubled: Tensor = self.activation(self.up(x))
-        return doubled[tuple(slice(length) for length in (*doubled.shape[:2], *size))]
+        return cropped(self.activation(self.up(x)), size)
 
 
 class Decoder(nn.Module):
@@ -42,6 +42,19 @@ class Decoder(nn.Module):
         for level in reversed(range(len(self.stages))):
             code = self.stages[level](code, sizes[min(level, len(sizes) - 1)])
         return code
+
+
+class Autoencoder(nn.Module):
+    def __init__(self, encoder: nn.Module, decoder: nn.Module) -> None:
+        super().__init__()
+        self.encoder, self.decoder = encoder, decoder
+
+    def forward(self, x: Tensor) -> Tensor:
+        if isinstance(self.encoder, Encoder) and isinstance(self.decoder, SkipDecoder):
+            restored: Tensor = self.decoder(x, self.encoder.maps(x))
+        else:
+            restored = self.decoder(self.encoder(x), x.shape[2:])
+        return restored
 
 
 def autoencoder(recipe: AutoencoderRecipe, channels: int, size: tuple[int, ...]) -> tuple[Encoder, Decoder]:

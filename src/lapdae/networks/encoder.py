@@ -41,14 +41,17 @@ class Encoder(nn.Module):
         return nn.Sequential(*(stage.module for stage in self.stages[:count]))
 
     def chunks(self, x: Tensor) -> tuple[Tensor, ...]:
+        if torch.compiler.is_exporting():  # the size of the batch stays open
+            return (x,)
         room = _CACHE_VALUES if x.device.type == "cpu" else 64 * _CACHE_VALUES
         return torch.split(channels_last(x), max(1, room // max(stage.peak for stage in self.stages)))
 
     def forward(self, x: Tensor) -> Tensor:
         """The last stage's map."""
-        for layer in self.layers.values():
-            x = layer(x)
-        return x
+        return self.maps(x)[-1]
+
+    def maps(self, x: Tensor) -> list[Tensor]:
+        return [x := layer(x) for layer in self.layers.values()]
 
     def features(self, x: Tensor, layer: str | None = None) -> Tensor:
         """Every stage, or the one named, pooled to the grid: `(items, dimensions)` in float32."""

@@ -1,5 +1,6 @@
 """torch's layers for one, two or three axes."""
 
+from collections.abc import Sequence
 from typing import TypeVar
 
 import torch
@@ -17,6 +18,10 @@ _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 def channels_last(x: Tensor) -> Tensor:
     """The layout in which convolutions need no reordering. `to` rather than `contiguous`, which skips one channel."""
     return x.to(memory_format=_CHANNELS_LAST[x.ndim]) if x.ndim in _CHANNELS_LAST else x
+
+
+def cropped(x: Tensor, size: Sequence[int]) -> Tensor:
+    return x[tuple(slice(length) for length in (*x.shape[:2], *size))]
 
 
 def placed(module: Module, device: torch.device) -> Module:

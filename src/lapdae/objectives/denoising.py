@@ -6,6 +6,7 @@ import torch
 from torch import Generator, Tensor, nn
 
 from lapdae.config import Noise
+from lapdae.networks.autoencoders import Autoencoder
 from lapdae.networks.layers import channels_last
 from lapdae.ops.corruptions import Corruption, GaussianNoise, InPyramid, LaplacianNoise, Masking, SpikeNoise
 
@@ -31,18 +32,19 @@ class Denoising(nn.Module):
         corruptions: Sequence[Corruption],
         *,
         below: nn.Module | None = None,
+        spread: float = 0,
     ) -> None:
         super().__init__()
-        self.encoder, self.decoder = encoder, decoder
+        self.autoencoder, self.spread = Autoencoder(encoder, decoder), spread
         self.below = nn.Identity() if below is None else below
         self.corruptions = corruptions
 
     def forward(self, x: Tensor, generator: Generator) -> dict[str, Tensor]:
         with torch.no_grad():
-            versions = torch.cat([corrupt(x, generator) for corrupt in self.corruptions])
+            versions = torch.cat([self._varied(x, corrupt(x, generator), generator) for corrupt in self.corruptions])
             corrupted = self.below(channels_last(versions))  # (corruptions * batch, channels, *axes)
             clean = self.below(channels_last(x)).float()
-        restored = self.decoder(self.encoder(corrupted), clean.shape[2:]).float()
+        restored = self.autoencoder(corrupted).float()
         error = restored.unflatten(0, (-1, len(x))) - clean  # (corruptions, batch, channels, *axes)
         squared = error.square().mean()
         return {
@@ -51,3 +53,9 @@ class Denoising(nn.Module):
             "copy_error": (corrupted.unflatten(0, (-1, len(x))) - clean).square().mean(),
             "mean_error": (clean - clean.mean(0)).square().mean(),
         }
+
+    def _varied(self, x: Tensor, corrupted: Tensor, generator: Generator) -> Tensor:
+        if not self.spread:
+            return corrupted
+        draws = torch.rand((len(x), *[1] * (x.ndim - 1)), generator=generator, device=x.device)
+        return x.lerp(corrupted, 1 + self.spread * (2 * draws - 1))

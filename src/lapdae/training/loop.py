@@ -10,8 +10,8 @@ from torch import Generator, Tensor, nn
 
 from lapdae.errors import LapdaeError
 from lapdae.progress import report
-from lapdae.training.adam import Adam
 from lapdae.training.hardware import Hardware
+from lapdae.training.optimisers import Adam, Muon
 from lapdae.training.randomness import generator_for
 
 _RECENT_STEPS = 20
@@ -29,6 +29,7 @@ class Schedule:
     steps: int
     deadline: float | None = None
     decay: bool = True
+    optimiser: type[Adam | Muon] = Adam
 
     def rate(self, step: int, steps: int | None) -> float:
         return self.learning_rate * (min(1, 2 * (1 - step / steps)) if steps and self.decay else 1)
@@ -49,8 +50,9 @@ def train(
     seed: int,
     task: str,
 ) -> Outcome:
-    """Minimise `objective(batch, generator)["loss"]` with Adam."""
-    optimiser = Adam(objective.parameters())
+    """Minimise `objective(batch, generator)["loss"]`."""
+    optimiser = schedule.optimiser(objective.parameters())
+    objective.train()
     recent: deque[dict[str, Tensor]] = deque(maxlen=_RECENT_STEPS)
     steps = schedule.steps if schedule.deadline is None else None
     step, start = 0, time.perf_counter()
@@ -71,6 +73,7 @@ def train(
             expected = int(step * (schedule.deadline - start) / (time.perf_counter() - start))
             steps = 2 * step if expected <= 2 * step else None
         report(task, step, steps or expected or step)
+    objective.eval()
     names = recent[0] if recent else {}
     return Outcome(task, step, {name: float(torch.stack([seen[name] for seen in recent]).mean()) for name in names})
 

@@ -53,7 +53,8 @@ function draw() {
   const visible = shown.filter((item) => xOf(item) > -40 && xOf(item) < width + 40 && yOf(item) > -40 && yOf(item) < height + 40);
 
   const dot = Math.max(2, Math.min(7, 200 / Math.sqrt(visible.length)));
-  const byColour = Map.groupBy(visible, colour);
+  const byColour = new Map();
+  for (const item of visible) (byColour.get(colour(item)) ?? byColour.set(colour(item), []).get(colour(item))).push(item);
   pen.globalAlpha = 0.6;
   for (const [fill, group] of byColour) {
     pen.fillStyle = fill;

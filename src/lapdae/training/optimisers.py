@@ -1,0 +1,70 @@
+"""The optimisers. torch's own classes would first spend seconds on importing its compiler."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+from torch.optim.adam import adam
+
+_MOMENTUM = 0.9
+_QUINTIC = (3.4445, -4.775, 2.0315)  # Jordan et al.'s: lifts small singular values fastest, to about 1
+
+
+class Adam:
+    """By torch's fused kernel."""
+
+    def __init__(self, parameters: Iterable[Tensor]) -> None:
+        # A parameter, the running means of its gradient and of its square, and its count of steps.
+        self._states = [
+            (weights, torch.zeros_like(weights), torch.zeros_like(weights), torch.zeros((), device=weights.device))
+            for weights in parameters
+        ]
+
+    @torch.no_grad()
+    def step(self, rate: float) -> None:
+        """Follow the gradients, and clear them."""
+        moving = [(*state, state[0].grad) for state in self._states if state[0].grad is not None]
+        parameters, means, squares, steps, gradients = map(list, zip(*moving, strict=True))
+        adam(
+            *(parameters, gradients, means, squares, [], steps),
+            fused=True,
+            lr=rate,
+            beta1=0.9,
+            beta2=0.999,
+            eps=1e-8,
+            weight_decay=0,
+            amsgrad=False,
+            maximize=False,
+        )
+        for weights in parameters:
+            weights.grad = None
+
+
+class Muon:
+    """Momentum whose singular values are evened out, for networks of matrices alone.
+
+    Faint directions learn as fast as strong ones, and no step can be large, so a network without normalisation
+    trains faster than by Adam and does not blow up.
+    """
+
+    def __init__(self, parameters: Iterable[Tensor]) -> None:
+        self._states = [(weights, torch.zeros_like(weights)) for weights in parameters]
+
+    @torch.no_grad()
+    def step(self, rate: float) -> None:
+        for weights, mean in self._states:
+            assert weights.grad is not None
+            ahead = weights.grad.lerp(mean.lerp_(weights.grad, 1 - _MOMENTUM), _MOMENTUM)
+            weights.sub_(_evened(ahead.flatten(1)).reshape(weights.shape), alpha=rate)
+            weights.grad = None
+
+
+def _evened(matrix: Tensor) -> Tensor:
+    if len(matrix) > matrix.shape[1]:
+        return _evened(matrix.T).T
+    linear, cubic, quintic = _QUINTIC
+    matrix = matrix / (torch.linalg.matrix_norm(matrix) + 1e-20)
+    for _ in range(4):
+        gram = matrix @ matrix.T
+        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic), matrix, beta=linear)
+    return matrix
