@@ -103,7 +103,7 @@ def _denoising(rows):
             "PSNR dB": f"{row['psnr']:.2f}",
             "Set12 s": f"{row['seconds']:.2f}",
         }
-        for row in sorted(rows, key=lambda row: row["noise"] != "white")
+        for row in sorted(rows, key=lambda row: (row["noise"] != "white", row["noise"]))
     ]
     return _table(table) if table else "Not measured."
 

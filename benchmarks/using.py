@@ -20,20 +20,27 @@ from lapdae.ops import collapse, level_sizes
 SIGMA = 25 / 255
 TRAINING = data_folder() / "denoise" / "Train400"
 BLOTCHY_LEVELS, SHORT_MINUTES = 4, 1
+BLOTCHY = {"blotches": (0, 0, 1, 0), "every scale": (0.5, 0.5, 0.5, 0.5)}  # of sigma, in each level
 
 
-def blotches(clean):
-    """Noise of half of sigma in each of the four finest levels at once."""
-    generator = torch.Generator().manual_seed(0)
-    sizes = level_sizes(clean.shape, BLOTCHY_LEVELS)
-    return collapse([torch.randn((1, 1, *size), generator=generator) for size in sizes])[0, 0].numpy() / 2
+def noise_like(clean, strengths, generator):
+    sizes = level_sizes(clean.shape, len(strengths))
+    bands = [
+        strength * torch.randn((1, 1, *size), generator=generator)
+        for strength, size in zip(strengths, sizes, strict=True)
+    ]
+    return collapse(bands)[0, 0].numpy()
 
 
 def scored(method, restore, noise, **more):
-    random, ratios, seconds = np.random.default_rng(0), [], 0
+    random, generator, ratios, seconds = np.random.default_rng(0), torch.Generator().manual_seed(0), [], 0
     for file in sorted((data_folder() / "denoise" / "Set12").glob("*.png")):
         clean = np.asarray(Image.open(file), np.float32) / 255
-        unit = random.standard_normal(clean.shape, np.float32) if noise == "white" else blotches(clean)
+        unit = (
+            random.standard_normal(clean.shape, np.float32)
+            if noise == "white"
+            else noise_like(clean, BLOTCHY[noise], generator)
+        )
         start = time.perf_counter()
         result = restore(clean + SIGMA * unit)
         seconds += time.perf_counter() - start
@@ -48,14 +55,14 @@ def with_model(method, model, noise):
     return scored(method, restore, noise, training_seconds=model.summary["seconds"])
 
 
-def non_local_means(noise):
+def non_local_means(noise, settings=((5, 6), (7, 11))):
     def row(patch, distance):
         def restore(x):
             return denoise_nl_means(x, patch, distance, 0.6 * SIGMA, sigma=SIGMA)
 
         return scored(f"Non-local means, patch {patch}, distance {distance}", restore, noise)
 
-    return [row(5, 6), row(7, 11)]
+    return [row(*setting) for setting in settings]
 
 
 def denoising():
@@ -67,8 +74,8 @@ def blotchy():
     for name, levels in {"white": 1, "Laplacian": BLOTCHY_LEVELS}.items():
         recipe = lapdae.load_recipe("denoiser").changed(noise=[{"levels": levels}])
         model = lapdae.pretrain(TRAINING, recipe=recipe, minutes=SHORT_MINUTES)
-        rows += [with_model(f"denoiser, trained on {name} noise", model, noise) for noise in ("white", "blotchy")]
-    return rows + non_local_means("blotchy")
+        rows += [with_model(f"denoiser, trained on {name} noise", model, noise) for noise in ("white", *BLOTCHY)]
+    return rows + [non_local_means(noise, [(5, 6)])[0] for noise in BLOTCHY]
 
 
 def searching():

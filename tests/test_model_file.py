@@ -41,6 +41,12 @@ def test_a_stored_sound_model_still_hears_the_same(tmp_path):
     np.testing.assert_allclose(model.embed(tmp_path / "a.wav"), expected["embeddings"], atol=1e-3)
 
 
+def test_a_stored_denoiser_still_restores_the_same():
+    expected = np.load(STORED / "format2-denoiser.npz")
+    restored = lapdae.denoise(STORED / "format2-denoiser.safetensors", expected["x"])
+    np.testing.assert_allclose(restored, expected["restored"], atol=1e-4)
+
+
 def test_foreign_cut_and_newer_files_are_told_apart(model_file, tmp_path):
     with safetensors.safe_open(model_file, "pt") as file:
         fields = json.loads(file.metadata()["lapdae"])

@@ -72,7 +72,8 @@ class Preprocessing(BaseModel):
             x = self.scaled(raw)
         else:
             slabs = raw.split(_VALUES_AT_ONCE // raw[0, :, 0].numel() + 1, 2)  # in floats, the whole would not fit
-            x = torch.cat([resize(self.scaled(slab), (slab.shape[2], *self.size[1:])) for slab in slabs], 2)
+            settled = self.settled_for(raw[0])  # items this large come one at a time
+            x = torch.cat([resize(settled.scaled(slab), (slab.shape[2], *self.size[1:])) for slab in slabs], 2)
         self._check_units(x, raw)
         return self.faded(resize(x, self.size))
 

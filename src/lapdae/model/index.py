@@ -80,7 +80,7 @@ class Index:
         return self.search_with(query_reader(self.model, query, axes), k)
 
     def search_with(self, queries: Reader, k: int) -> list[Match]:
-        names, embeddings = (found := self.model.embeddings_of(queries)).names, found.embeddings
+        embeddings, names, _ = self.model.embeddings_of(queries)
         cosines, indices = nearest(torch.from_numpy(embeddings), self.embeddings, _checked(k))
         return [
             self._match(name, index, cosine)
