@@ -151,10 +151,18 @@ def _plot(runs, epoch):
         if points := sorted((_total(row) / 60, 100 * row["accuracy"]) for row in runs if _family(row) == index):
             axes.plot(*zip(*points, strict=True), marker=marker, color=f"C{index}", label=name)
         for point in points:
-            axes.annotate(f"{point[1]:.1f}", point, (7, -11), textcoords="offset points", color=f"C{index}")
+            axes.annotate(
+                f"{point[1]:.1f}",
+                point,
+                (-10, 7) if index == 0 else (7, -11),
+                textcoords="offset points",
+                color=f"C{index}",
+            )
     if epoch:
         axes.axvline(epoch / 60, color="0.6", linestyle=":", label="One peer epoch")
-    axes.set(xlabel="Minutes for pretraining and probe together", ylabel="CIFAR-10 linear probe, %", xlim=(0, None))
+    axes.set(xlabel="Minutes for pretraining and probe together", ylabel="CIFAR-10 linear probe, %", xscale="log")
+    axes.set_xticks([2, 5, 10, 20, 50], [2, 5, 10, 20, 50])
+    axes.minorticks_off()
     axes.margins(0.08)
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(frameon=False, loc="outside lower center", ncols=2)

@@ -16,6 +16,7 @@ from lapdae.ops.windows import random_zoom
 BASIS_ITEMS = 2048
 _VIEWS_OF_FEW = 4  # a small set is seen this many times over, with fresh corruptions
 _NOISE_FLOOR = 0.5
+_FEW_ITEMS = 1024
 
 
 def compact_items(settings: Compact, available: int) -> int:
@@ -62,6 +63,9 @@ def fit_compact(projection: Affine, encoder: Encoder, settings: Compact, run: Ru
     noise.diagonal().add_(_NOISE_FLOOR * noise.diagonal().mean() + 1e-6 * seen)
     steadying = components_of(noise, len(noise)).whitening(0)
     best = components_of(steadying.T @ signal @ steadying, settings.dimensions).directions
+    if (count := run.reader.source.count) < _FEW_ITEMS:
+        # With about as many directions as items, all of equal weight, no item would be near any other.
+        best = best * (max(8, count / 8) / torch.arange(1, best.shape[1] + 1, device=best.device)).clamp(max=1).sqrt()
     projection.mean.copy_(mean)
     projection.matrix.copy_(basis @ (steadying @ best) * seen**0.5)
     return settings

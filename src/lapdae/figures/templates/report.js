@@ -11,6 +11,7 @@ const pen = canvas.getContext("2d");
 const pages = items.atlas.pages.map((src) => Object.assign(new Image(), { src }));
 const PALETTE = ["#2f6fdb", "#f08a1d", "#2ea35a", "#d9403a", "#8d5fd3", "#8c5a44", "#e56bb8", "#19b3c4", "#b3b11f", "#45506b"];
 const LEGEND_CLASSES = 60;
+const MOST_DOTS = 12000;
 
 const view = { x: 0.5, y: 0.5, zoom: 1 };
 const hidden = new Set();
@@ -51,6 +52,7 @@ function draw() {
   const [xOf, yOf] = projection();
   const colour = (item) => (byId("colours").checked && items.classes.length ? colourOf(labels[item]) : "#6f87b8");
   const visible = shown.filter((item) => xOf(item) > -40 && xOf(item) < width + 40 && yOf(item) > -40 && yOf(item) < height + 40);
+  visible.length = Math.min(visible.length, MOST_DOTS); // a random part, which fills in as the view closes
 
   const dot = Math.max(2, Math.min(7, 200 / Math.sqrt(visible.length)));
   const byColour = new Map();
