@@ -139,12 +139,17 @@ def test_a_handful_of_items_trains(small, name, count):
     assert (rows @ rows.T)[np.triu_indices(4, 1)].max() < 0.9999
 
 
-def test_the_items_of_a_small_set_stay_near_their_like(small):
-    x, y = stripes(40)
-    recipe = lapdae.load_recipe(small["stack"]).changed(compact={"dimensions": 64, "items": 40})
-    rows = lapdae.pretrain(x, recipe=recipe).embed(x)
-    nearest = np.argsort(-rows @ rows.T)[:, 1:4]
-    assert np.mean(y[nearest] == y[:, None]) > 0.9
+def test_the_items_of_a_small_set_stay_near_their_like(small, monkeypatch):
+    x, y = stripes(120)
+    recipe = lapdae.load_recipe(small["stack"]).changed(compact={"dimensions": 128, "items": 120})
+
+    def share_of_like_neighbours():
+        rows = lapdae.pretrain(x, recipe=recipe).embed(x)
+        return np.mean(y[np.argsort(-rows @ rows.T)[:, 1:4]] == y[:, None])
+
+    tapered = share_of_like_neighbours()
+    monkeypatch.setattr("lapdae.methods.compact._FEW_ITEMS", 0)
+    assert tapered > share_of_like_neighbours()
 
 
 def test_one_item_is_refused_with_the_reason(small):
