@@ -12,7 +12,7 @@ from torch import Tensor
 
 from lapdae.data.annotations import read_boxes, read_mask
 from lapdae.data.decoding import Stored, UnusableItemError
-from lapdae.data.gaps import without_padding
+from lapdae.data.gaps import LARGEST_KNOWN, without_padding
 from lapdae.data.preprocessing import Preprocessing
 from lapdae.data.source import Source
 from lapdae.progress import track
@@ -112,7 +112,7 @@ def _facts(item: Any, no_data: tuple[float, ...]) -> Facts:
     digest = hashlib.blake2b(repr((item.shape, item.dtype)).encode(), digest_size=16)
     digest.update(np.ascontiguousarray(item).data)
     item = without_padding(item) if item.ndim == 2 else item
-    known = item[np.abs(item) < 1e30] if item.dtype.kind == "f" else item
+    known = item[np.abs(item) < LARGEST_KNOWN] if item.dtype.kind == "f" else item
     known = known[~np.isin(known, no_data)] if no_data else known
     extremes = (float(known.min()), float(known.max())) if known.size else None
     stored = Stored(item.shape[1:], len(item), extremes=extremes)

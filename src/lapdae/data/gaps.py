@@ -8,9 +8,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.compiler import is_exporting
 
+LARGEST_KNOWN = 1e30
+
 
 def is_known(x: Tensor) -> Tensor:
-    return x.abs() < 1e30
+    return x.abs() < LARGEST_KNOWN
 
 
 def filled(x: Tensor) -> Tensor:
