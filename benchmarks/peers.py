@@ -20,7 +20,7 @@ from lapdae.networks.heads import unordered
 from lapdae.networks.layers import channels_last, placed
 from lapdae.ops.windows import random_zoom
 from lapdae.training.hardware import Hardware, detect
-from lapdae.training.loop import Schedule, train
+from lapdae.training.loop import Schedule, Trainer
 from lapdae.training.randomness import Shuffler
 
 CPU = torch.device("cpu")
@@ -132,7 +132,9 @@ def tuned_simclr(seconds):
     images, model = in_memory("cifar10:train")[0], placed(_SmallSimCLR(), CPU)
     rows, start = Shuffler(len(images), 256, 0), time.perf_counter()
     schedule = Schedule(3e-3, 0, deadline=start + seconds)
-    train(model, lambda step, _: images[rows(step)] / 255, schedule, Hardware(CPU, detect().bfloat16), 0, "SimCLR")
+    Trainer(Hardware(CPU, detect().bfloat16), 0).train(
+        "SimCLR", model, lambda step, _: images[rows(step)] / 255, schedule
+    )
     spent = time.perf_counter() - start
     return probed("cifar10", f"tuned SimCLR, {seconds} s", model.eval().maps, spent, grid=4, mirror=True)
 

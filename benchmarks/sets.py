@@ -11,6 +11,8 @@ def splits(name):
     if name in HOMES:
         return f"{name}:train", f"{name}:test"
     folder = data_folder() / name
+    if name in ("bccd", "voc"):
+        return (f"{folder}:trainval", f"{folder}:test") if name == "bccd" else (f"{folder}:train", f"{folder}:val")
     if name.startswith("ucr/"):
         return str(folder / f"{folder.name}_TRAIN.tsv"), str(folder / f"{folder.name}_TEST.tsv")
     return str(folder / "train"), str(folder / ("test" if (folder / "test").exists() else "val"))

@@ -18,6 +18,7 @@ from lapdae.data.survey import fit_preprocessing
 from lapdae.methods.autoencoder import fit_autoencoder
 from lapdae.methods.run import Run
 from lapdae.model.file import Description
+from lapdae.training.loop import Trainer
 
 BATCH, STEPS, ROUNDS = 128, 10, 5
 
@@ -61,7 +62,7 @@ def ours(images):
     source = open_data(images)
     preprocessing = fit_preprocessing(source, recipe.size, torch.Generator())
     model = lapdae.Model.untrained(Description(recipe=recipe, preprocessing=preprocessing, seed=0))
-    run, networks = Run(Reader(source, preprocessing), model.hardware, 0), model.networks
+    run, networks = Run(Reader(source, preprocessing), Trainer(model.hardware, 0)), model.networks
     return networks, lambda: fit_autoencoder(networks.encoder, networks.decoder, recipe, run, None)
 
 

@@ -3,6 +3,7 @@ from collections import namedtuple
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import settings
 from PIL import Image
 
@@ -53,6 +54,46 @@ def write_folder(root, x, y, classes=("across", "down")):
         (root / classes[label]).mkdir(parents=True, exist_ok=True)
         Image.fromarray(pixels).save(root / classes[label] / f"{index:03}.png")
     return root
+
+
+def shapes(count, size=(40, 56), seed=0):
+    """Noisy pictures of a red and perhaps a blue rectangle; their masks; and their boxes as VOC counts them."""
+    random = np.random.default_rng(seed)
+    for index in range(count):
+        pixels, mask, boxes = random.normal(110, 12, (*size, 3)), np.zeros(size, np.uint8), []
+        for number, name in enumerate(["red", "blue"][: 1 + index % 2]):
+            height, width = (random.integers(length // 4, length // 2.4) for length in size)
+            top, left = random.integers(size[0] - height), random.integers(size[1] // 2 - width) + number * size[1] // 2
+            pixels[top : top + height, left : left + width, 2 * number] += 110
+            mask[top : top + height, left : left + width] = number + 1
+            boxes.append((name, left + 1, top + 1, left + width, top + height))
+        yield pixels.clip(0, 255).astype(np.uint8), mask, boxes
+
+
+def write_masks(root, items, stored=lambda mask: mask):
+    for index, (pixels, mask, _) in enumerate(items):
+        for folder, values in {"images": pixels, "masks": stored(mask)}.items():
+            (root / folder).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(values).save(root / folder / f"{index:02}.png")
+    return root
+
+
+def write_boxes(root, items):
+    for folder in ("JPEGImages", "Annotations"):
+        (root / folder).mkdir(parents=True, exist_ok=True)
+    form = (
+        "<object><name>{}</name><bndbox><xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax></bndbox></object>"
+    )
+    for index, (pixels, _, boxes) in enumerate(items):
+        Image.fromarray(pixels).save(root / "JPEGImages" / f"{index:02}.jpg", quality=95)
+        objects = "".join(form.format(*box) for box in boxes)
+        (root / "Annotations" / f"{index:02}.xml").write_text(f"<annotation>{objects}</annotation>")
+    return root
+
+
+def same_weights(first, second):
+    first, second = first.networks.state_dict(), second.networks.state_dict()
+    return list(first) == list(second) and all(torch.equal(first[name], second[name]) for name in first)
 
 
 def read_all(data, axes=None):

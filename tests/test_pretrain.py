@@ -4,7 +4,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from conftest import SMALL, stripes
+from conftest import SMALL, same_weights, stripes
 from torch.utils.data import TensorDataset
 
 import lapdae
@@ -13,11 +13,6 @@ from lapdae.config import recipe_names
 from lapdae.methods.budget import scaled
 
 every_recipe = pytest.mark.parametrize("name", SMALL)
-
-
-def same_weights(first, second):
-    first, second = first.networks.state_dict(), second.networks.state_dict()
-    return all(torch.equal(first[name], second[name]) for name in first)
 
 
 def test_every_shipped_recipe_is_tested():
@@ -184,4 +179,4 @@ def test_a_huge_learning_rate_stops_with_nothing_saved(small, name, tmp_path):
     recipe = lapdae.load_recipe(small[name]).changed(learning_rate=1e30)
     with pytest.raises(LapdaeError, match="learning_rate"):
         lapdae.pretrain(stripes(16)[0], recipe=recipe, out=tmp_path / "m")
-    assert not list(tmp_path.iterdir())
+    assert {file.name for file in tmp_path.iterdir()} <= {"m.jsonl"}

@@ -28,7 +28,9 @@ class Mean(nn.Module):
 
 def fit_mean(schedule):
     objective = Mean()
-    outcome = loop.train(objective, lambda _, random: 3 + torch.randn(64, generator=random), schedule, CPU, 0, "Test")
+    outcome = loop.Trainer(CPU, 0).train(
+        "Test", objective, lambda _, random: 3 + torch.randn(64, generator=random), schedule
+    )
     return objective.guess.item(), outcome
 
 

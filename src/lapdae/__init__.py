@@ -7,10 +7,12 @@ from lapdae.errors import LapdaeError
 
 if TYPE_CHECKING:
     from lapdae.config import load_recipe
+    from lapdae.jobs.compare import compare
     from lapdae.jobs.demo import demo
     from lapdae.jobs.denoise import denoise
     from lapdae.jobs.embed import embed
     from lapdae.jobs.export import export
+    from lapdae.jobs.finetune import finetune
     from lapdae.jobs.inspect import inspect
     from lapdae.jobs.predict import predict
     from lapdae.jobs.pretrain import pretrain
@@ -19,16 +21,19 @@ if TYPE_CHECKING:
     from lapdae.jobs.search import search
     from lapdae.model.index import Index
     from lapdae.model.model import Model, load
+    from lapdae.training.team import teamwork
 
 __version__ = "0.1.0"
 __all__ = [
     "Index",
     "LapdaeError",
     "Model",
+    "compare",
     "demo",
     "denoise",
     "embed",
     "export",
+    "finetune",
     "inspect",
     "load",
     "load_recipe",
@@ -37,9 +42,16 @@ __all__ = [
     "probe",
     "report",
     "search",
+    "teamwork",
 ]
 
-_HOMES = {"Index": "model.index", "Model": "model.model", "load": "model.model", "load_recipe": "config"}
+_HOMES = {
+    "Index": "model.index",
+    "Model": "model.model",
+    "load": "model.model",
+    "load_recipe": "config",
+    "teamwork": "training.team",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -14,6 +14,8 @@ from lapdae.outputs import PathLike
 DEFAULT_RECIPE = "stack"
 
 Kind = Literal["image", "sound", "series", "volume", "video"]
+Task = Literal["classify", "multilabel", "segment", "detect"]
+Head = Literal["deep", "linear", "masci", "fc6-8"]
 Count = Annotated[int, Field(ge=1)]
 Steps = Annotated[int, Field(ge=0)]
 Width = Annotated[int, Field(ge=1, le=16384)]
@@ -118,6 +120,33 @@ class AutoencoderRecipe(Shared):
 
 
 Recipe = StackRecipe | AutoencoderRecipe
+
+
+class Tuning(Settings):
+    """How a model was fine-tuned. All of it is chosen from the data and the options of `finetune`."""
+
+    task: Task
+    frozen: bool  # whether the copy of the encoder was left as it was
+    head: Head = "deep"
+    from_scratch: bool = False
+    with_probe: bool = False  # whether a linear probe votes too
+    window: tuple[Count, ...] = ()  # the size that training saw
+    widths: tuple[Width, ...] = ()  # of the new layers
+    steps: Steps = 0
+    side: Count | None = None  # items with masks or boxes are shrunk to about side x side positions
+    finest: Count = 2  # the stride of the finest map that masks or boxes come from
+    mask_values: tuple[int, ...] = ()  # one for each class
+    threshold: float = 0.5  # the least confidence of a box, or of one label among several, that is reported
+
+    @property
+    def crops(self) -> int:
+        """How many an item is judged by. Ten is VOC's custom."""
+        return 10 if self.task == "multilabel" else 1
+
+    @property
+    def is_dense(self) -> bool:
+        return self.task in ("segment", "detect")
+
 
 _METHODS: dict[str, type[Recipe]] = {"stack": StackRecipe, "autoencoder": AutoencoderRecipe}
 _TABLES: dict[str, type[Settings]] = {"noise": Noise, "compact": Compact, "stages": SparseStage}

@@ -1,6 +1,7 @@
 """Writing results without losing anything: checked before the work, and replaced in one step after it."""
 
 import csv
+import hashlib
 import os
 import re
 import secrets
@@ -32,6 +33,19 @@ def check_output(path: PathLike, *, force: bool, suffixes: Sequence[str] = (), i
     return out
 
 
+def check_outputs(paths: list[Path], inputs: Iterable[Path], *, force: bool) -> list[Path]:
+    refuse_inputs(paths, inputs)
+    if len(set(paths)) < len(paths):
+        raise LapdaeError("Two of the items would be written under one name: give them separately.")
+    return [check_output(path, force=force) for path in paths]
+
+
+def inside(name: str) -> Path:
+    """A listing may name files above or outside its own folder. What is made of them still goes under the output."""
+    path = Path(name)
+    return Path(*(part for part in path.parts if part not in ("..", path.anchor)))
+
+
 def refuse_inputs(outputs: Iterable[PathLike], inputs: Iterable[Path]) -> None:
     def identity(path: Path) -> tuple[int, int]:
         return (status := path.stat()).st_dev, status.st_ino
@@ -56,7 +70,11 @@ def scratch_folder() -> str:
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path beside `path`, and move it there only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{secrets.token_hex(8)}{path.suffix.lower()}")
+    # Named after its file, so that what a killed process left is cleared by the next.
+    stem = f".{hashlib.sha256(os.fsencode(path.name)).hexdigest()[:12]}-"
+    for left in path.parent.glob(f"{stem}*") if path.suffix in (".checkpoint", ".safetensors") else ():
+        left.unlink(missing_ok=True)
+    scratch = path.with_name(f"{stem}{secrets.token_hex(4)}{path.suffix.lower()}")
     try:
         yield scratch
         with scratch.open("r+b") as written:

@@ -1,5 +1,6 @@
 """Long work announces itself here; whoever listens decides how to show it. The library never prints."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -9,6 +10,8 @@ T = TypeVar("T")
 Listener = Callable[[str, int, int], None]  # task, parts done, parts in all
 
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+
+tell = logging.getLogger("lapdae").info  # for news that should stay on the screen
 
 
 @contextmanager

@@ -1,6 +1,8 @@
 """Progress on standard error, and results on standard output. Users' text is never read as markup."""
 
 import json
+import logging
+import os
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,13 +16,18 @@ _LOG_SECONDS = 15
 _LISTED_SKIPS = 20
 
 
+def is_leader() -> bool:
+    """Under torchrun, one process speaks for all."""
+    return os.environ.get("RANK", "0") == "0" or "LOCAL_RANK" not in os.environ
+
+
 def say(message: str) -> None:
     print(printable(message), file=sys.stderr, flush=True)
 
 
 def show(summary: Mapping[str, Any], lines: Mapping[str, str], *, as_json: bool, every_skip: bool = False) -> None:
     """The whole `summary` as JSON, or else `lines` as a table. Skipped items are named either way."""
-    skipped = summary.get("skipped", [])
+    skipped = summary.get("skipped", []) if is_leader() else []
     listed = len(skipped) if every_skip else _LISTED_SKIPS
     for item in skipped[:listed]:
         say(f"Skipped {item['name']}: {item['reason']}")
@@ -48,8 +55,11 @@ def show_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
 @contextmanager
 def showing_progress() -> Iterator[None]:
     """A bar with the time remaining on a terminal; an occasional line in a log."""
-    if not sys.stderr.isatty():
-        with listening(_Log()):
+    news = logging.getLogger("lapdae")
+    news.handlers, news.propagate = [_News()], False
+    news.setLevel(logging.INFO)
+    if not (sys.stderr.isatty() and is_leader()):
+        with listening(_Log() if is_leader() else None):
             yield
         return
     from rich import progress
@@ -67,6 +77,11 @@ def showing_progress() -> Iterator[None]:
 
         with listening(update):
             yield
+
+
+class _News(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
 
 
 class _Log:

@@ -13,6 +13,8 @@ from lapdae.data import images, tiff
 from lapdae.data.decoding import UnusableItemError, check_size, decoding
 from lapdae.data.labels import typed_label
 
+COLOUR = 1 << 24  # added to 0xRRGGBB, so that no colour is taken for a grey level
+
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
@@ -35,8 +37,26 @@ def read_boxes(path: Path) -> list[Box]:
     return boxes
 
 
+def boxes_within(path: Path, size: tuple[int, ...]) -> list[Box]:
+    for box in (boxes := read_boxes(path)):
+        left, top, right, bottom = box.corners
+        if not (0 <= left <= right <= size[-1] and 0 <= top <= bottom <= size[-2]):
+            raise UnusableItemError(f"has a box of '{box.label}' that is not inside the image")
+    return boxes
+
+
+def mask_of_size(path: Path, size: tuple[int, ...]) -> NDArray[Any]:
+    if (mask := read_mask(path)).shape != size:
+        raise UnusableItemError(f"is of size {size}, but its mask of {mask.shape}")
+    return mask
+
+
+def mask_name(value: float) -> str:
+    return f"#{int(value) - COLOUR:06x}" if value >= COLOUR else f"{value + 0:g}"
+
+
 def read_mask(path: Path) -> NDArray[Any]:
-    """A class number at each position: the index of a palette, a grey level, or a colour as 0xRRGGBB."""
+    """A class number at each position: the index of a palette, a grey level, or a colour."""
     with decoding(path):
         if path.suffix.lower() == ".npy":
             return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
@@ -49,5 +69,5 @@ def read_mask(path: Path) -> NDArray[Any]:
                 mask = np.asarray(image.convert("RGB") if (in_colour := len(image.getbands()) > 1) else image)
     if not in_colour:
         return mask
-    grey = (mask[..., 1:3] == mask[..., :1]).all()
-    return mask[..., 0] if grey else mask[..., :3] @ np.array([1 << 16, 1 << 8, 1])
+    grey = (mask[..., 1:3] == mask[..., :1]).all(-1)
+    return mask[..., 0] if grey.all() else np.where(grey, mask[..., 0], COLOUR + mask[..., :3] @ [1 << 16, 1 << 8, 1])

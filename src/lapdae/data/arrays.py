@@ -2,7 +2,7 @@
 
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,12 +15,14 @@ from torch import Tensor
 from lapdae.config import Kind
 from lapdae.data.axes import Expected, Form, kind_of, resolve_axes, resolve_item_axes
 from lapdae.data.decoding import UnusableItemError, check_size
-from lapdae.data.source import ItemSource, Source, as_tensor, stamp_of
+from lapdae.data.shelf import release
+from lapdae.data.source import ItemSource, Source, as_tensor, digest_of
 from lapdae.errors import LapdaeError
 
 T = TypeVar("T")
 
 _VALUES_AT_ONCE = 2**24
+_READ_AHEAD = 2**16  # bytes that the system maps around each one that is read
 _MOST_ARCHIVE_BYTES = 2**33
 
 
@@ -28,8 +30,11 @@ class ArraySource(Source):
     """Items of one shape, read by one index operation. Names are row numbers."""
 
     _any_read = False
+    _digested = 0
+    most_marks = 2**16
 
     def __init__(self, title: str, x: Any, y: Any, axes: str | None, expected: Expected | None) -> None:
+        self._mapped = x.base if isinstance(x, np.memmap) and x.mode == "r" else None
         x = _as_array(x)
         if x.dtype.kind not in "buif" or x.size == 0:
             raise LapdaeError(f"{title} must hold real numbers, but is a {x.dtype} array of shape {x.shape}.")
@@ -50,10 +55,19 @@ class ArraySource(Source):
                 self.skip(row, str(error))
             return [], []
         self._any_read = True
+        release(self._mapped)
         return list(rows), batches
 
+    def digest(self, row: int) -> int:
+        digest = digest_of(self.items[row])
+        self._digested += self.items[row].nbytes + _READ_AHEAD
+        if self._digested > _VALUES_AT_ONCE:
+            release(self._mapped)
+            self._digested = 0
+        return digest
+
     def stamps(self) -> Sequence[int]:
-        return _by_content(self.items)
+        return list(map(self.digest, range(len(self))))
 
 
 class UnevenSource(ItemSource):
@@ -69,7 +83,7 @@ class UnevenSource(ItemSource):
         return as_tensor(self.items[row])
 
     def stamps(self) -> Sequence[int]:
-        return _by_content(self.items)
+        return list(map(digest_of, self.items))
 
 
 class DatasetSource(ItemSource):
@@ -145,10 +159,6 @@ def load_arrays(path: Path, *, labelled: bool) -> tuple[NDArray[Any], NDArray[An
         raise LapdaeError(
             f"{path} is damaged, or holds Python objects: save plain numeric or text arrays with np.save or np.savez."
         ) from error
-
-
-def _by_content(items: Iterable[NDArray[Any]]) -> list[int]:
-    return [stamp_of(item.shape, item.dtype.str, content=item.tobytes()) for item in items]
 
 
 def _as_array(values: Any) -> NDArray[Any]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
-from lapdae.data.annotations import read_boxes, read_mask
+from lapdae.data.annotations import boxes_within, mask_name, mask_of_size, read_boxes
 from lapdae.data.decoding import Stored, UnusableItemError
 from lapdae.data.gaps import LARGEST_KNOWN, without_padding
 from lapdae.data.preprocessing import Preprocessing
@@ -81,13 +81,9 @@ def describe_labels(source: Source, facts: Mapping[int, Facts]) -> dict[str, Any
             if row in source.boxes:
                 found = read_boxes(source.boxes[row])
                 boxes, present = boxes + len(found), {box.label for box in found}
-                if outside := [box for box in found if not _is_inside(box.corners, size)]:
-                    raise UnusableItemError(f"has a box of '{outside[0].label}' that is not inside the image")
+                boxes_within(source.boxes[row], size)
             if row in source.masks:
-                mask = read_mask(source.masks[row])
-                mask_values += np.unique(mask).tolist()
-                if mask.shape != size:
-                    raise UnusableItemError(f"is of size {size}, but its mask of {mask.shape}")
+                mask_values += np.unique(mask_of_size(source.masks[row], size)).tolist()
             elif source.masks and not source.boxes:
                 raise UnusableItemError("is missing its mask")
         except UnusableItemError as error:
@@ -99,7 +95,7 @@ def describe_labels(source: Source, facts: Mapping[int, Facts]) -> dict[str, Any
         "unlabelled": unlabelled,
         "boxes": boxes,
         "masks": sum(row in source.masks for row in facts),
-        "mask_values": tally(mask_values),
+        "mask_values": {mask_name(value): count for value, count in sorted(Counter(mask_values).items())},
         "label_faults": faults,
     }
 
@@ -117,8 +113,3 @@ def _facts(item: Any, no_data: tuple[float, ...]) -> Facts:
     extremes = (float(known.min()), float(known.max())) if known.size else None
     stored = Stored(item.shape[1:], len(item), extremes=extremes)
     return Facts(stored, str(item.dtype), item.size - known.size, digest.digest())
-
-
-def _is_inside(corners: tuple[float, ...], size: tuple[int, ...]) -> bool:
-    left, top, right, bottom = corners
-    return 0 <= left <= right <= size[-1] and 0 <= top <= bottom <= size[-2]

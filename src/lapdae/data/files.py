@@ -1,5 +1,6 @@
 """Files as a source, one item each: which kind they are, and the decoder for it."""
 
+import hashlib
 import os
 import threading
 from collections import Counter
@@ -90,6 +91,21 @@ class FileSource(ItemSource):
             return stamp_of(name)
 
         return list(map(stamp, self.names))
+
+    def digest(self, row: int) -> int:
+        with suppress(OSError), self.path(row).open("rb") as file:
+            return int.from_bytes(hashlib.file_digest(file, "sha256").digest()[:8])
+        return stamp_of(self.title, row)
+
+    def marks(self) -> dict[int, str]:
+        """Of every file. They outlast a move to another place, if that keeps the times."""
+        marks = {}
+        for row, name in enumerate(self.names):
+            with suppress(OSError):
+                files = [os.stat(os.path.join(self._root, name))]  # noqa: PTH116, PTH118
+                files += [paths[row].stat() for paths in (self.masks, self.boxes) if row in paths]
+                marks[stamp_of(name, *((file.st_size, file.st_mtime_ns) for file in files))] = name
+        return marks
 
     def item(self, row: int, side: int | None) -> Tensor:
         path = self.path(row)

@@ -14,7 +14,8 @@ from lapdae.data.files import FAMILIES, FileSource, suffix_of
 from lapdae.errors import LapdaeError
 
 # Companions of a data set that nobody means as items. Anything else that is not read gets named.
-_SIDE_SUFFIXES = {".txt", ".md", ".markdown", ".json", ".xml", ".xmp", ".ini", ".db", ".log", ".safetensors", ".html"}
+_OUR_SUFFIXES = {".safetensors", ".checkpoint", ".jsonl", ".html"}
+_SIDE_SUFFIXES = {".txt", ".md", ".markdown", ".json", ".xml", ".xmp", ".ini", ".db", ".log", *_OUR_SUFFIXES}
 _PAIRED = re.compile(r"((?:.*/)?)(images|masks)/(.*?)(\.[^./]*)?", re.IGNORECASE | re.DOTALL)
 _VOC_HOMES = ("", "VOC*/", "VOCdevkit/VOC*/")
 
@@ -49,6 +50,9 @@ def open_voc(folder: Path, home: Path, split: str, expected: Expected | None, *,
     images = {name.rpartition(".")[0]: f"{prefix}/{name}" for name in found if suffix_of(name) in FAMILIES}
     stems = _split(home, split) if split else list(images)
     unusable |= {stem: f"is in the split {split}, but not in {prefix}" for stem in stems if stem not in images}
+    for notes in (home / "Annotations").glob("*.xml") if labelled and not split else ():
+        if notes.stem not in images and not notes.name.startswith("."):
+            unusable[notes.relative_to(folder).as_posix()] = "is an annotation with no image of the same name"
     names = [images[stem] for stem in stems if stem in images] if split else [f"{prefix}/{name}" for name in found]
     source = FileSource(f"{folder}:{split}".rstrip(":"), folder, dict.fromkeys(names), unusable, None, expected)
     labels = list(source.labels)

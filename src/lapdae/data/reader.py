@@ -3,16 +3,18 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from lapdae.data.files import FileSource
+from lapdae.data.keeping import keeper_for
 from lapdae.data.preprocessing import Preprocessing
 from lapdae.data.source import ItemSource, Source
 from lapdae.progress import track
 
-_CACHE_BYTES = 2**30
 _VALUES_A_BATCH = 2**22
 
 
@@ -22,59 +24,78 @@ class Batch(NamedTuple):
 
 
 class Reader:
-    """With `cache`, decoded files stay in memory, up to 1 GiB, for work that passes over them many times."""
+    """For work on a device that passes over the items many times, `keep_for` saves decoding them again."""
 
-    def __init__(self, source: Source, preprocessing: Preprocessing, *, cache: bool = False) -> None:
+    def __init__(self, source: Source, preprocessing: Preprocessing, *, keep_for: torch.device | None = None) -> None:
         self.source = source
         self.preprocessing, self.kind = preprocessing, preprocessing.kind
         self.shape = (preprocessing.channels, *preprocessing.size)
         self._step = max(1, min(256, _VALUES_A_BATCH // math.prod(self.shape)))
-        self._cache: dict[int, Tensor] = {}
-        worth_caching = cache and isinstance(source, ItemSource)
-        self._room = _CACHE_BYTES // (4 * math.prod(self.shape)) if worth_caching else 0
+        self._keeper = None if keep_for is None else keeper_for(source, self.shape, keep_for)
         self._decoded, self._decoding_seconds = 0, 0.0
+        self._helper = ThreadPoolExecutor(1)
+        self._ahead: tuple[list[int], Future[Batch]] | None = None
 
     @property
     def seconds_an_item(self) -> float:
         """What reading an item at random costs, going by those read so far."""
-        return self._decoding_seconds / max(self._decoded, 1) * (1 - len(self._cache) / self.source.count)
+        kept = self._keeper.count if self._keeper else 0
+        return self._decoding_seconds / max(self._decoded, 1) * max(0, 1 - kept / self.source.count)
 
-    def read(self, rows: Sequence[int]) -> Batch:
-        if not self._room:
-            return self._decode(rows)
-        fresh = dict(zip(*self._decode([row for row in rows if row not in self._cache]), strict=True))
-        if len(self._cache) + len(fresh) <= self._room:
-            self._cache.update(fresh)
-        kept = [row for row in rows if row in fresh or row in self._cache]
-        return Batch(kept, self._join([(fresh[row] if row in fresh else self._cache[row])[None] for row in kept]))
+    def groups(self, rows: Sequence[int] | None = None) -> list[Sequence[int]]:
+        """`rows` (by default, all) in batches of a size that suits memory."""
+        rows = range(len(self.source)) if rows is None else rows
+        return [rows[start : start + self._step] for start in range(0, len(rows), self._step)]
+
+    def read(self, rows: Sequence[int], then: Sequence[Sequence[int]] = ()) -> Batch:
+        """`then` may hold the rows that will be asked for next, whose files are decoded while the caller computes."""
+        ahead, self._ahead = self._ahead, None
+        early = ahead[1].result() if ahead else None
+        batch = early if early and ahead and ahead[0] == list(rows) else self._read(rows)
+        if then and isinstance(self.source, FileSource) and self._missing(then[0]):
+            self._ahead = list(then[0]), self._helper.submit(self._read, then[0])
+        return batch
 
     def alone(self, row: int) -> Tensor:
         """An item that was read before, as a batch. By itself, an outlier could be taken for data in other units."""
         return self._join(self.source.read([row], self.preprocessing.unchecked, max(self.preprocessing.size))[1])
 
     def check(self, rows: Sequence[int], deadline: float | None = None) -> None:
-        """Decode files ahead of their use, to find the bad ones and fill the cache. Arrays have no bad rows."""
-        if isinstance(self.source, ItemSource):
-            for start in track(range(0, len(rows), self._step), "Reading"):
-                if start and deadline is not None and time.perf_counter() > deadline:
-                    break
-                self.read(rows[start : start + self._step])
+        """Decode files ahead of their use, to find the bad ones. Arrays have no bad rows."""
+        for group in track(self.groups(rows) if isinstance(self.source, ItemSource) else [], "Reading"):
+            self.read(self._missing(group))
+            if deadline is not None and time.perf_counter() > deadline:
+                break
 
     def batches(self, task: str, rows: Sequence[int] | None = None) -> Iterator[Batch]:
         """One pass over `rows` (by default, all) in order. No batch is empty; if none can be read, that is an error."""
-        rows = range(len(self.source)) if rows is None else rows
-        found = False
-        for start in track(range(0, len(rows), self._step), task):
-            batch = self.read(rows[start : start + self._step])
+        groups, found = self.groups(rows), False
+        for at, group in enumerate(track(groups, task)):
+            batch = self.read(group, groups[at + 1 : at + 2])
             if batch.rows:
                 found = True
                 yield batch
-        if rows and not found:
+        if groups and not found:
             raise self.source.nothing_usable()
+
+    def _missing(self, rows: Sequence[int]) -> Sequence[int]:
+        return rows if self._keeper is None else [row for row in rows if row not in self._keeper]
+
+    def _read(self, rows: Sequence[int]) -> Batch:
+        if self._keeper is None or not rows:
+            return self._decode(rows)
+        held = [row for row in rows if row in self._keeper]
+        fresh = self._decode(list(dict.fromkeys(self._missing(rows))))
+        self._keeper.put(*fresh)
+        places = {row: at for at, row in enumerate(held + fresh.rows)}
+        kept, x = [row for row in rows if row in places], self._keeper.get(held)
+        if fresh.rows:
+            x = torch.cat([x, fresh.x.to(x.device)])[[places[row] for row in kept]]
+        return Batch(kept, x)
 
     def _decode(self, rows: Sequence[int]) -> Batch:
         start = time.perf_counter()
-        kept, parts = self.source.read(rows, self.preprocessing, max(self.preprocessing.size))
+        kept, parts = self.source.read(rows, self.preprocessing, max(self.preprocessing.size)) if rows else ([], [])
         self._decoded += len(rows)
         self._decoding_seconds += time.perf_counter() - start
         return Batch(kept, self._join(parts))

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from lapdae.data.axes import Form
@@ -33,6 +33,7 @@ class Source(ABC):
     tile: int | None = None  # the side of the tiles, if the items are cut from larger ones
     label_fault: str | None = None
     why_unlabelled = "has no label"
+    most_marks = 256
 
     def __init__(self, title: str, form: Form, names: Sequence[str], labels: Sequence[str | None] | None) -> None:
         self.title, self.form = title, form
@@ -42,7 +43,7 @@ class Source(ABC):
         self.boxes: dict[int, Path] = {}
         self.stored: dict[int, Stored] = {}  # once decoded
         self._reasons: dict[str, str] = {}
-        self._lost = 0
+        self._lost: set[int] = set()
 
     def __len__(self) -> int:
         return len(self.names)
@@ -50,7 +51,7 @@ class Source(ABC):
     @property
     def count(self) -> int:
         """How many items are not known to be unusable."""
-        return len(self) - self._lost
+        return len(self) - len(self._lost)
 
     @property
     def skipped(self) -> list[Skipped]:
@@ -59,17 +60,19 @@ class Source(ABC):
     def is_usable(self, row: int) -> bool:
         return self.names[row] not in self._reasons
 
+    def why_unusable(self, row: int) -> str:
+        return self._reasons[self.names[row]]
+
+    def unusable_rows(self) -> list[tuple[int, str]]:
+        return sorted((row, self.why_unusable(row)) for row in self._lost)
+
     def skip(self, row: int, reason: str) -> None:
-        self._lost += self.is_usable(row)
+        self._lost.add(row)
         self._reasons[self.names[row]] = reason
 
     def pass_over(self, name: str, reason: str) -> None:
         """Account for something that is not among the rows."""
         self._reasons[name] = reason
-
-    def origin(self, row: int) -> int:
-        """The same number for rows that are parts of one item, which a split must not separate."""
-        return row
 
     def files(self) -> Iterator[Path]:
         return iter(())
@@ -77,6 +80,16 @@ class Source(ABC):
     def stamps(self) -> Sequence[int]:
         """For each row, a number that changes when its item does."""
         raise NotImplementedError("only data that is named by a path is stamped")
+
+    def digest(self, row: int) -> int:
+        """The same number for copies of one item, here or in another source, and for the parts of one."""
+        items = self.read([row], lambda raw: raw[0].numpy(), None)[1]
+        return digest_of(items[0]) if items else stamp_of(self.title, row)
+
+    def marks(self) -> dict[int, str]:
+        """Numbers that differ between two versions of the data, with the names that they stand for."""
+        rows = range(0, len(self), len(self) // self.most_marks + 1)
+        return {stamp_of(row, self.digest(row)): self.names[row] for row in rows}
 
     def nothing_usable(self) -> LapdaeError:
         names = set(self.names)
@@ -121,6 +134,10 @@ class ItemSource(Source):
 
 def stamp_of(*facts: object, content: bytes = b"") -> int:
     return int.from_bytes(hashlib.blake2b(ascii(facts).encode() + content, digest_size=8).digest())
+
+
+def digest_of(item: NDArray[Any]) -> int:
+    return stamp_of(item.shape, item.dtype.str, content=item.tobytes())
 
 
 def as_tensor(values: ArrayLike | Tensor) -> Tensor:

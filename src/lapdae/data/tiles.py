@@ -1,8 +1,7 @@
 """Large items cut into tiles at their own resolution."""
 
+import functools
 import math
-import tempfile
-import threading
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, product
@@ -14,12 +13,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lapdae.config import Kind
-from lapdae.data.arrays import ArraySource
+from lapdae.data.arrays import ArraySource, UnevenSource
 from lapdae.data.files import FileSource
 from lapdae.data.gaps import without_padding
+from lapdae.data.shelf import Place, Shelf
 from lapdae.data.source import ItemSource, Source, as_tensor, stamp_of
 from lapdae.errors import LapdaeError
-from lapdae.outputs import scratch_folder
 from lapdae.progress import track
 
 LEAST_SIDE = 8
@@ -56,9 +55,11 @@ class TiledSource(ItemSource):
 
     def __init__(self, whole: Source, side: int) -> None:
         self.whole, self._letters = whole, _CUTS[whole.form.kind].letters
-        self.tile = side
+        self.tile, self._digest_of_whole = side, functools.cache(whole.digest)
         self._stamps = whole.stamps() if isinstance(whole, FileSource) else None  # before the files are read
-        items = dict(enumerate(whole.items)) if isinstance(whole, ArraySource) else _spooled(whole)
+        self._shelf = Shelf()
+        in_hand = whole.items if isinstance(whole, ArraySource | UnevenSource) else None
+        items = _shelved(whole, self._shelf) if in_hand is None else dict(enumerate(in_hand))
         for row in [row for row, item in items.items() if item.ndim - 1 != len(self._letters)]:
             whole.skip(row, f"has {items.pop(row).ndim - 1} axes, but the tiles have {len(self._letters)}")
         items = {row: without_padding(item) if item.ndim == 2 else item for row, item in items.items()}
@@ -89,6 +90,12 @@ class TiledSource(ItemSource):
         stamps = self._stamps or self.whole.stamps()
         return [stamp_of(stamps[self._rows[self.origin(row)]], name) for row, name in enumerate(self.names)]
 
+    def digest(self, row: int) -> int:
+        return self._digest_of_whole(self._rows[self.origin(row)])
+
+    def marks(self) -> dict[int, str]:
+        return self.whole.marks()
+
     def origin(self, row: int) -> int:
         return bisect_right(self._firsts, row) - 1
 
@@ -102,7 +109,9 @@ class TiledSource(ItemSource):
     def item(self, row: int, side: int | None) -> Tensor:
         corner = zip(self._letters, self.place(row)[1], strict=True)
         cut = [slice(None) if letter == " " else slice(start, start + (self.tile or 0)) for letter, start in corner]
-        return as_tensor(self._items[self.origin(row)][:, *cut])
+        tile = as_tensor(self._items[self.origin(row)][:, *cut])
+        self._shelf.release()
+        return tile
 
     def _starts_in(self, size: tuple[int, ...]) -> list[list[int]]:
         """The last tile ends with the item and overlaps the one before, so that nothing is padded or lost."""
@@ -111,23 +120,10 @@ class TiledSource(ItemSource):
         return [[*range(0, last, side), last] for last in lasts]
 
 
-def _spooled(source: Source) -> dict[int, NDArray[Any]]:
+def _shelved(source: Source, shelf: Shelf) -> dict[int, NDArray[Any]]:
     """Each readable item, decoded once into a scratch file, since tiles are drawn from all items at random."""
-    lock = threading.Lock()
-    with tempfile.TemporaryFile(dir=scratch_folder()) as file:
-
-        def keep(raw: Tensor) -> tuple[int, tuple[int, ...], np.dtype[Any]]:
-            values = np.ascontiguousarray(raw[0].numpy())
-            with lock:
-                start = file.seek(-file.tell() % 8, 1)
-                file.write(values.data)
-            return start, values.shape, values.dtype
-
-        places: dict[int, tuple[int, tuple[int, ...], np.dtype[Any]]] = {}
-        for start in track(range(0, len(source), 8), "Cutting tiles"):
-            places.update(zip(*source.read(range(len(source))[start : start + 8], keep, None), strict=True))
-        if not places:
-            return {}
-        file.flush()
-        spool = np.memmap(file, mode="r")  # the map outlives the file
-    return {row: np.ndarray(shape, dtype, spool, start) for row, (start, shape, dtype) in places.items()}
+    places: dict[int, Place] = {}
+    for start in track(range(0, len(source), 8), "Cutting tiles"):
+        rows = range(len(source))[start : start + 8]
+        places.update(zip(*source.read(rows, lambda raw: shelf.put(raw[0].numpy()), None), strict=True))
+    return {row: shelf.view(place) for row, place in places.items()}

@@ -1,5 +1,7 @@
 """Cosine nearest neighbours among rows of unit length."""
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor
 
@@ -16,6 +18,17 @@ def nearest(queries: Tensor, rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
     step = _SIMILARITIES_AT_ONCE // len(rows) + 1
     parts = [(part @ rows.T).topk(min(k, len(rows))) for part in track(queries.split(step), "Finding neighbours")]
     return torch.cat([part.values for part in parts]), torch.cat([part.indices for part in parts])
+
+
+def nearest_among(queries: Tensor, parts: Iterable[Tensor], k: int) -> tuple[Tensor, Tensor]:
+    """`nearest` for rows that come in parts."""
+    cosines, indices, seen = queries[:, :0], torch.empty((len(queries), 0), dtype=torch.long), 0
+    for rows in parts:
+        more, places = nearest(queries, rows, k)
+        cosines, kept = torch.cat([cosines, more], 1).sort(dim=1, descending=True, stable=True)
+        cosines, indices = cosines[:, :k], torch.cat([indices, places + seen], 1).gather(1, kept[:, :k])
+        seen += len(rows)
+    return cosines, indices
 
 
 def nearest_others(rows: Tensor, k: int, count: int | None = None) -> tuple[Tensor, Tensor]:

@@ -1,25 +1,22 @@
 """Fitting and scoring a linear probe and a kNN on frozen networks, from one pass over the labelled items."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from lapdae.data.reader import Reader
 from lapdae.evaluation.neighbours import NeighbourVote
 from lapdae.evaluation.ridge import PILOT_ITEMS, Pilot, solve
+from lapdae.evaluation.splits import Labelled
 from lapdae.evaluation.spool import Spool, spooling
 from lapdae.networks.assembly import Networks
 from lapdae.networks.heads import Affine, embedding, unordered
 from lapdae.training.hardware import Hardware
+from lapdae.training.team import team
 
-
-class Labelled(NamedTuple):
-    reader: Reader
-    labels: Mapping[int, str]  # by row
-    rows: Sequence[int]
+_MOST_VOTERS = 65_536  # the kNN keeps a random part of a larger set
 
 
 class Scores(NamedTuple):
@@ -34,35 +31,49 @@ class Probe:
     def __init__(self, networks: Networks, classes: Sequence[str], pilot: Pilot, mirror: bool, spool: Spool) -> None:
         self._networks, self.classes, self._pilot, self.mirror, self._spool = networks, classes, pilot, mirror, spool
         # Allocated once: small tensors kept from each batch would pin the freed large ones between them in the heap.
-        self._embeddings = pilot.mean.new_empty((spool.room, len(networks.projection.offset)))
+        self._embeddings = pilot.mean.new_empty((min(spool.room, _MOST_VOTERS), len(networks.projection.offset)))
         self._targets = pilot.mean.new_empty(spool.room, dtype=torch.long)
+        self.rows: list[int] = []
 
-    @property
-    def count(self) -> int:
-        return self._spool.count
-
-    def add(self, views: Sequence[Tensor], targets: Tensor) -> None:
-        rows = slice(self.count, self.count + len(targets))
-        self._embeddings[rows], self._targets[rows] = embedding(self._networks.projection, views), targets
+    def add(self, rows: Sequence[int], views: Sequence[Tensor], targets: Tensor) -> None:
+        places = slice(len(self.rows), len(self.rows) + len(rows))
+        self._targets[places] = targets
+        if len(voters := self._embeddings[places]):
+            voters.copy_(embedding(self._networks.projection, views)[: len(voters)])
         self._spool.append(self._pilot.standardised(unordered(views)))
+        self.rows += rows
 
     def read(self, items: Labelled, hardware: Hardware) -> None:
-        for views, targets in _passes(self._networks, items, self.classes, self.mirror, hardware, "Training items"):
-            self.add(views, targets)
+        for part in _passes(self._networks, items, self.classes, self.mirror, hardware, "Training items"):
+            self.add(*part)
 
-    def head(self) -> Affine:
-        return solve(self._spool, self._targets[: self.count], self._pilot)
+    def head(self, without: Collection[int] = ()) -> Affine:
+        head = solve(self._spool, self._targets[: len(self.rows)], self._pilot, ~self._among(without))
+        team().follow(head.buffers())
+        return head
+
+    def logits(self, head: Affine, rows: Collection[int]) -> Tensor:
+        """For some of the rows that were taken in, in the order of their taking."""
+        pilot, wanted = self._pilot, self._among(rows).split(64)
+        chunks = zip(self._spool.chunks(64, pilot.mean.device), wanted, strict=True)
+        return torch.cat([head(chunk[among] * pilot.spread + pilot.mean) for chunk, among in chunks])
 
     def score(self, head: Affine, items: Labelled, hardware: Hardware) -> Scores:
         """In float32, as `predict` is."""
-        vote = NeighbourVote(self._embeddings[: self.count], self._targets[: self.count], len(self.classes))
+        voters = self._embeddings[: len(self.rows)]
+        vote = NeighbourVote(voters, self._targets[: len(voters)], len(self.classes))
         exact = Hardware(hardware.device, bfloat16=False)
         linear = neighbours = count = 0
-        for views, targets in _passes(self._networks, items, self.classes, self.mirror, exact, "Scoring"):
+        for _, views, targets in _passes(self._networks, items, self.classes, self.mirror, exact, "Scoring"):
             linear += int((head(unordered(views)).argmax(1) == targets).sum())
             neighbours += int((vote(embedding(self._networks.projection, views)) == targets).sum())
             count += len(targets)
         return Scores(linear / count, neighbours / count, count)
+
+    def _among(self, rows: Collection[int]) -> Tensor:
+        return torch.isin(*(torch.tensor(list(each), dtype=torch.long) for each in (self.rows, rows))).to(
+            self._targets.device
+        )
 
 
 @contextmanager
@@ -74,30 +85,50 @@ def probing(
     The rows must be in random order, since the first few choose the settings.
     """
     first = train._replace(rows=train.rows[:PILOT_ITEMS])
-    # Mirroring helps photographs and harms digits. Only the labels can tell which these are. Time is not reversed.
-    choices = (False,) if train.reader.kind in ("sound", "series") else (False, True)
-    batches = list(_passes(networks, first, classes, choices[-1], hardware, "Choosing settings"))
-    targets = torch.cat([targets for _, targets in batches])
-
-    def pilot_for(mirror: bool) -> tuple[Pilot, bool]:
-        return Pilot(torch.cat([unordered(views[: 1 + mirror]) for views, _ in batches]), targets, len(classes)), mirror
-
-    pilot, mirror = min(map(pilot_for, choices), key=lambda tried: tried[0].loss)
+    batches = list(_passes(networks, first, classes, may_mirror(train), hardware, "Choosing settings"))
+    views = [torch.cat(view) for view in zip(*(views for _, views, _ in batches), strict=True)]
+    rows, targets = [row for rows, *_ in batches for row in rows], torch.cat([targets for *_, targets in batches])
+    del batches
+    pilot, mirror = best_pilot(views, targets, len(classes))
     with spooling(len(pilot.mean), room) as spool:
         probe = Probe(networks, classes, pilot, mirror, spool)
-        while batches:
-            views, known = batches.pop(0)
-            probe.add(views[: 1 + mirror], known)
+        for part in (slice(start, start + 256) for start in range(0, len(rows), 256)):
+            probe.add(rows[part], [view[part] for view in views[: 1 + mirror]], targets[part])
+        del views
         probe.read(train._replace(rows=train.rows[PILOT_ITEMS:]), hardware)
         yield probe
 
 
+def may_mirror(items: Labelled) -> bool:
+    """Time is not reversed."""
+    return items.reader.kind not in ("sound", "series")
+
+
+def best_pilot(views: Sequence[Tensor], targets: Tensor, classes: int) -> tuple[Pilot, bool]:
+    """Mirroring helps photographs and harms digits. Only the labels can tell which these are."""
+    pilots = [Pilot(unordered(views[: 1 + mirror]), targets, classes) for mirror in range(len(views))]
+    mirror = team().agreed(pilots[-1].loss < pilots[0].loss)
+    return pilots[mirror], mirror
+
+
+def class_numbers(items: Labelled, rows: Sequence[int], classes: Sequence[str]) -> Tensor:
+    """Classes are matched by name. One that is unknown gets the number after the last, which is never predicted."""
+    numbers = {name: number for number, name in enumerate(classes)}
+    return torch.tensor([numbers.get(items.labels[row], len(classes)) for row in rows], dtype=torch.long)
+
+
 def _passes(
     networks: Networks, items: Labelled, classes: Sequence[str], mirror: bool, hardware: Hardware, task: str
-) -> Iterator[tuple[list[Tensor], Tensor]]:
-    """Each batch's views and class numbers. Classes are matched by name; one that is unknown is never predicted."""
-    numbers = {name: number for number, name in enumerate(classes)}
-    for batch in items.reader.batches(task, items.rows):
+) -> Iterator[tuple[list[int], list[Tensor], Tensor]]:
+    """Each batch's rows, views and class numbers."""
+
+    def views_of(_: int, x: Tensor) -> list[Tensor]:
         with hardware.autocast():
-            views = networks.views(batch.x, mirror)
-        yield views, torch.tensor([numbers.get(items.labels[row], -1) for row in batch.rows], device=hardware.device)
+            return networks.views(x, mirror)
+
+    for rows, views in team().each_batch(items.reader, task, views_of, items.reader.groups(items.rows)):
+        yield (
+            rows,
+            [view.to(hardware.device) for view in views],
+            class_numbers(items, rows, classes).to(hardware.device),
+        )

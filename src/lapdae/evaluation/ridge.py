@@ -54,24 +54,29 @@ class Pilot:
         return directions, 1 - curvatures[-1] / curvatures
 
 
-def solve(spool: Spool, labels: Tensor, pilot: Pilot) -> Affine:
-    """The head that maps features to calibrated logits. Classes run along the first axis, which multiplies faster."""
+def solve(spool: Spool, labels: Tensor, pilot: Pilot, used: Tensor | None = None) -> Affine:
+    """The head that maps features to calibrated logits, from all rows or those `used`.
+
+    Classes run along the first axis, which multiplies faster.
+    """
     device = pilot.mean.device
     length = max(64, pilot.classes, 2**20 // spool.dimensions) * (1 if device.type == "cpu" else 32)
-    share = labels.bincount(minlength=pilot.classes) / len(labels)
+    used = torch.ones_like(labels, dtype=torch.bool) if used is None else used
+    count, counted = int(used.sum()), used[:, None].float().split(length)
+    share = labels[used].bincount(minlength=pilot.classes) / count
     residual = pilot.mean.new_zeros((pilot.classes, spool.dimensions))
     mean = torch.zeros_like(pilot.mean)
-    for rows, classes in zip(spool.chunks(length, device), labels.split(length), strict=True):
-        residual.addmm_((F.one_hot(classes, pilot.classes) - share).T, rows)
-        mean += rows.sum(0) / spool.count
+    for rows, classes, counts in zip(spool.chunks(length, device), labels.split(length), counted, strict=True):
+        residual.addmm_((counts * (F.one_hot(classes, pilot.classes) - share)).T, rows)
+        mean += counts[:, 0] @ rows / count
 
     def curvature_times(steps: Tensor) -> Tensor:
-        product: Tensor = pilot.penalty * steps - spool.count * torch.outer(steps @ mean, mean)
-        for rows in spool.chunks(length, device):
-            product.addmm_(F.linear(rows, steps).T, rows)
+        product: Tensor = pilot.penalty * steps - count * torch.outer(steps @ mean, mean)
+        for rows, counts in zip(spool.chunks(length, device), counted, strict=True):
+            product.addmm_(F.linear(rows, steps).mul_(counts).T, rows)
         return product
 
-    directions, excess = pilot.preconditioner(spool.count)
+    directions, excess = pilot.preconditioner(count)
 
     def preconditioned(gradient: Tensor) -> Tensor:
         return gradient - (F.linear(gradient, directions) * excess) @ directions
@@ -100,9 +105,9 @@ def solve(spool: Spool, labels: Tensor, pilot: Pilot) -> Affine:
     return head
 
 
-def fit_ridge(features: Tensor, labels: Tensor, classes: int) -> Affine:
+def fit_ridge(features: Tensor, labels: Tensor, classes: int, pilot: Pilot | None = None) -> Affine:
     """The whole probe, for features in random order that are already in memory."""
-    pilot = Pilot(features[:PILOT_ITEMS], labels[:PILOT_ITEMS], classes)
+    pilot = pilot or Pilot(features[:PILOT_ITEMS], labels[:PILOT_ITEMS], classes)
     with spooling(features.shape[1], len(features)) as spool:
         for rows in features.split(PILOT_ITEMS):
             spool.append(pilot.standardised(rows))

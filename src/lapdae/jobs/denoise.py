@@ -20,7 +20,7 @@ from lapdae.data.writing import write_like, write_table_like
 from lapdae.errors import LapdaeError
 from lapdae.model.model import Model, load, warn_of
 from lapdae.model.restoring import restored
-from lapdae.outputs import PathLike, check_output, refuse_inputs, replacing
+from lapdae.outputs import PathLike, check_output, check_outputs, inside, replacing
 from lapdae.progress import track
 
 
@@ -50,7 +50,7 @@ def denoise(
 
     folder, title = Path(out).expanduser(), Path(source.title)
     if isinstance(source, FileSource):
-        paths = _checked([folder / _inside(name) for name in source.names], source, force)
+        paths = check_outputs([folder / inside(name) for name in source.names], source.files(), force=force)
         for row, values in _each(model, source):
             try:
                 write_like(source.path(row), paths[row], values, axes, expected)
@@ -93,19 +93,6 @@ def _whole_array(model: Model, source: ArraySource, result: NDArray[Any] | None 
     for row, values in _each(model, source):
         channels_first(result, source.axes)[row] = values
     return result
-
-
-def _checked(paths: list[Path], source: Source, force: bool) -> list[Path]:
-    refuse_inputs(paths, source.files())
-    if len(set(paths)) < len(paths):
-        raise LapdaeError(f"Two files of {source.title} would be written under one name: restore them separately.")
-    return [check_output(path, force=force) for path in paths]
-
-
-def _inside(name: str) -> Path:
-    """A listing may name files above or outside its own folder. Their copies still go under `out`."""
-    path = Path(name)
-    return Path(*(part for part in path.parts if part not in ("..", path.anchor)))
 
 
 def _is_table(data: Data) -> bool:

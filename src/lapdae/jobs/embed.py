@@ -5,6 +5,7 @@ import numpy as np
 from lapdae.data.opening import Data
 from lapdae.model.model import Embeddings, Model, load
 from lapdae.outputs import PathLike, check_output, name_cell, replacing, write_table
+from lapdae.training.team import team
 
 
 def embed(
@@ -18,7 +19,11 @@ def embed(
     force: bool = False,
 ) -> Embeddings:
     """Compact rows of unit length, or one `layer`'s features. `out` is a `.npz` or `.csv` file to write them to."""
-    path = None if out is None else check_output(out, force=force, suffixes=(".npz", ".csv"), inputs=[model, data])
+    path = (
+        None
+        if out is None or not team().leads
+        else check_output(out, force=force, suffixes=(".npz", ".csv"), inputs=[model, data])
+    )
     model = load(model)
     result = model.embeddings_of(model.reader(data, axes, tile=tile, out=path), layer)
     if path is None:

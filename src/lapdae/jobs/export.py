@@ -12,6 +12,7 @@ from lapdae.errors import LapdaeError
 from lapdae.model.exporting import INPUT, Graph, write_onnx, write_torch
 from lapdae.model.model import Model, load
 from lapdae.networks.backbones import timm_weights
+from lapdae.networks.encoder import Encoder
 from lapdae.outputs import PathLike, check_output, replacing
 
 Format = Literal["onnx", "torch", "timm"]
@@ -57,10 +58,10 @@ def _to_timm(model: Model, path: Path) -> dict[str, Any]:
     recipe, settings = model.recipe, model.description.preprocessing
     if not isinstance(recipe, AutoencoderRecipe) or recipe.backbone is None:
         raise LapdaeError('Only a recipe with a backbone, such as "resnet18", loads into timm: use --format onnx.')
+    # The last is the fine-tuned copy, if there is one.
+    *_, encoder = (module for module in model.networks.modules() if isinstance(module, Encoder))
     with replacing(path) as scratch:
-        scratch.write_bytes(
-            safetensors.torch.save(timm_weights(recipe.backbone, model.networks.encoder, settings.channels))
-        )
+        scratch.write_bytes(safetensors.torch.save(timm_weights(recipe.backbone, encoder, settings.channels)))
     centres = [low + span / 2 for low, span in zip(settings.low, settings.span, strict=True)]
     code = f"""import safetensors.torch, timm, torch
 model = timm.create_model({recipe.backbone!r}, in_chans={settings.channels}, num_classes=0).eval()

@@ -9,21 +9,23 @@ from lapdae.networks.autoencoders import Decoder
 from lapdae.networks.encoder import Encoder
 from lapdae.objectives.denoising import Denoising, corruption_for
 from lapdae.ops.windows import random_windows
-from lapdae.training.loop import Schedule, train
-from lapdae.training.optimisers import Adam, Muon
+from lapdae.training.loop import Schedule
+from lapdae.training.optimisers import Muon
 from lapdae.training.randomness import Shuffler
+from lapdae.training.team import team
 
 
 def fit_autoencoder(
     encoder: Encoder, decoder: torch.nn.Module, recipe: AutoencoderRecipe, run: Run, deadline: float | None
 ) -> AutoencoderRecipe:
     """Returns the recipe with the numbers of steps that were taken."""
-    shuffler = Shuffler(len(run.reader.source), recipe.batch, run.seed)
+    shuffler = Shuffler(len(run.reader.source), recipe.batch, run.trainer.seed)
     size = run.reader.shape[1:]
     window = [min(length, window_side(recipe, len(size))) for length in size]
 
     def batch_at(step: int, generator: Generator) -> Tensor:
-        x = run.reader.read(shuffler(step).tolist()).x.to(run.hardware.device)
+        now, then = (team().share(shuffler(at).tolist()) for at in (step, step + 1))
+        x = run.reader.read(now, [then]).x.to(run.hardware.device)
         x = x if tuple(window) == size else random_windows(x, window, 1, generator)
         if recipe.restores and x.ndim > 3:  # a mirror image is as good an example of clean data
             x = x.flip([axis for axis in (-1, -2) if step >> -axis & 1])
@@ -34,8 +36,9 @@ def fit_autoencoder(
     for index, (task, objective) in enumerate(objectives.items()):
         steps = min(recipe.steps[index % len(recipe.steps)], recipe.epochs * shuffler.steps_per_epoch)
         end = part_way(deadline, 1 / (len(objectives) - index))
-        schedule = Schedule(recipe.learning_rate, steps, end, recipe.decay, Muon if recipe.restores else Adam)
-        run.outcomes.append(train(objective, batch_at, schedule, run.hardware, run.seed, task))
+        schedule = Schedule(recipe.learning_rate, steps, end, recipe.decay)
+        optimiser = Muon(objective.parameters()) if recipe.restores else None
+        run.outcomes.append(run.trainer.train(task, objective, batch_at, schedule, optimiser))
         taken.append(run.outcomes[-1].steps)
     return recipe.changed(steps=taken, epochs=max(recipe.epochs, -(-max(taken) // shuffler.steps_per_epoch)))
 

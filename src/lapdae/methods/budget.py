@@ -8,13 +8,16 @@ from typing import NamedTuple
 import torch
 
 from lapdae.config import Recipe, StackRecipe
+from lapdae.methods.autoencoder import window_side
 from lapdae.methods.compact import BASIS_ITEMS, compact_items
 from lapdae.methods.run import Run
 from lapdae.networks.assembly import Networks
 from lapdae.networks.layers import placed
+from lapdae.training.team import team
 
 _PLANNED_SHARE = 0.6  # of the time; training steps, which follow the clock, take up the rest
 _EFFORTS = (1e-3, 16.0)
+_SPARSE_STEP = 3  # a step of a stage costs about this many times its one large product
 _EIGENSOLVER = 9  # an n x n eigenproblem costs about as much as this many times n ** 3 operations of a product
 
 
@@ -24,20 +27,45 @@ class Plan(NamedTuple):
 
 
 def plan(recipe: Recipe, run: Run, deadline: float) -> Plan:
-    square = torch.ones((512, 512), device=run.hardware.device)
-    operation = _seconds(lambda: square @ square) / (2 * 512**3)
-    effort = 1.0
+    """Made once for a run, however often that is resumed."""
+    kept = run.trainer.checkpoint.recall("Plan")
+    effort, compact_seconds = kept.facts if kept else team().agreed(_effort(recipe, run, deadline))
+    run.trainer.checkpoint.keep("Plan", (effort, compact_seconds))
+    return Plan(scaled(recipe, effort), compact_seconds)
+
+
+def _effort(recipe: Recipe, run: Run, deadline: float) -> tuple[float, float]:
+    operation, wanted = _operation_seconds(run), 1.0
     for _ in range(4):
-        sized = scaled(recipe, effort)
-        fitting, compact = _estimate(sized, run, operation)
+        effort = wanted
+        fitting, compact = _estimate(scaled(recipe, effort), run, operation)
         allowed = max(deadline - time.perf_counter(), 1e-3) * _PLANNED_SHARE
         # An autoencoder gains most from its training steps, so its embedding gets a smaller part.
         room = allowed / (fitting + compact) / (1 if isinstance(recipe, StackRecipe) else 3)
         wanted = min(max(effort * room, _EFFORTS[0]), _EFFORTS[1])
         if 0.9 < wanted / effort < 1.2:
             break
-        effort = wanted
-    return Plan(sized, compact)
+    return effort, compact
+
+
+def pretraining_seconds(recipe: Recipe, run: Run) -> float:
+    """About what `recipe` takes on this machine. A model's file holds no time, so that equal runs give equal files."""
+    operation = _operation_seconds(run)
+    if isinstance(recipe, StackRecipe):
+        products = sum(2 * stage.filters * stage.components * recipe.batch * stage.steps for stage in recipe.stages)
+        return sum(_estimate(recipe, run, operation)) + _SPARSE_STEP * operation * products
+    channels, *size = run.reader.shape
+    window = tuple(min(length, window_side(recipe, len(size))) for length in size)
+    with torch.random.fork_rng(devices=[]):
+        networks = placed(Networks(recipe, channels, tuple(size)), run.hardware.device).eval()
+    x = torch.ones((8, channels, *window), device=run.hardware.device)
+    passes = 3 * sum(recipe.steps) * recipe.batch * len(recipe.noise) / len(recipe.steps)
+    return sum(_estimate(recipe, run, operation)) + passes * _seconds(lambda: networks.restore(x)) / len(x)
+
+
+def _operation_seconds(run: Run) -> float:
+    square = torch.ones((512, 512), device=run.hardware.device)
+    return _seconds(lambda: square @ square) / (2 * 512**3)
 
 
 def scaled(recipe: Recipe, effort: float) -> Recipe:
@@ -77,16 +105,16 @@ def _estimate(recipe: Recipe, run: Run, operation: float) -> tuple[float, float]
         whole = _seconds(lambda: encoder.features(x)) / len(x) + run.reader.seconds_an_item
         lower = sum(_seconds(partial(encoder.first(count), x)) for count in range(1, len(encoder.stages))) / len(x)
 
-    available = run.reader.source.count
+    available = run.count
     items = compact_items(recipe.compact, available)
     basis, directions = min(items, BASIS_ITEMS), 2 * recipe.compact.dimensions
     products = 2 * encoder.dimensions * (basis**2 + directions * (basis + 2 * items + recipe.compact.dimensions))
     eigenproblems = _EIGENSOLVER * (basis**3 + 2 * directions**3)
-    compact = whole * (basis + 2 * items) + operation * (products + eigenproblems)
+    compact = whole * (basis + 2 * items) / team().size + operation * (products + eigenproblems)
     if not isinstance(recipe, StackRecipe):
         return 0.0, compact
     passes = min(recipe.items, available) * (2 * len(recipe.noise) + 0.25)
-    return passes * (lower + run.reader.seconds_an_item), compact
+    return passes * (lower + run.reader.seconds_an_item) / team().size, compact
 
 
 def _seconds(work: Callable[[], torch.Tensor]) -> float:

@@ -1,37 +1,52 @@
 """What every step of one pretraining run shares."""
 
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
 from itertools import cycle, islice
 
-from torch import Generator, Tensor
+from torch import Tensor
 
 from lapdae.data.reader import Reader
-from lapdae.training.hardware import Hardware
-from lapdae.training.loop import Outcome
+from lapdae.training.loop import Outcome, Trainer
 from lapdae.training.randomness import generator_for, shuffled
+from lapdae.training.team import team
+
+_ALL_CHECKED = 20_000  # of a larger folder only the first few are tried; the others are opened when they are drawn
+_FIRST_CHECKED = 1024
 
 
-@dataclass
 class Run:
-    reader: Reader
-    hardware: Hardware
-    seed: int
-    outcomes: list[Outcome] = field(default_factory=list)
-
-    def generator(self, *place: str | int) -> Generator:
-        return generator_for(self.seed, *place, device=self.hardware.device)
+    def __init__(self, reader: Reader, trainer: Trainer, checking_deadline: float | None = None) -> None:
+        self.reader, self.trainer, self.hardware = reader, trainer, trainer.hardware
+        self.outcomes: list[Outcome] = []
+        source = reader.source
+        order = shuffled(range(len(source)), generator_for(trainer.seed, "sample"))
+        if kept := trainer.checkpoint.recall("Unusable"):
+            for row, reason in kept.facts:
+                source.skip(row, reason)
+        else:
+            reader.check(
+                team().share(order if len(order) <= _ALL_CHECKED else order[:_FIRST_CHECKED]), checking_deadline
+            )
+            trainer.checkpoint.keep("Unusable", team().pool_skips(source))
+        # Files that fail later stay in, so that the order depends on neither a process nor an interruption.
+        self._order = list(filter(source.is_usable, order))
+        self.count = len(self._order)
 
     def rows(self, count: int) -> list[int]:
-        """The first `count` of one fixed shuffle of the usable items, which starts again if they run out."""
-        order = shuffled(range(len(self.reader.source)), generator_for(self.seed, "sample"))
-        return list(islice(cycle(filter(self.reader.source.is_usable, order)), count))
+        """The first `count` of one fixed shuffle of the items, which starts again if they run out."""
+        return list(islice(cycle(self._order), count))
+
+    def each(
+        self, count: int, task: str, work: Callable[[int, Tensor], Sequence[Tensor]], first: int = 0
+    ) -> Iterator[list[Tensor]]:
+        """`work(number, batch)` for the batches of `count` random items, from number `first` on."""
+        device, groups = self.hardware.device, self.reader.groups(self.rows(count))[first:]
+        for _, results in team().each_batch(self.reader, task, lambda at, x: work(first + at, x.to(device)), groups):
+            yield [result.to(device) for result in results]
 
     def sample(self, count: int, task: str) -> Iterator[Tensor]:
-        """Batches of `count` random items on the device."""
-        for batch in self.reader.batches(task, self.rows(count)):
-            yield batch.x.to(self.hardware.device)
+        return (x for (x,) in self.each(count, task, lambda _, x: [x]))
 
 
 def part_way(deadline: float | None, share: float) -> float | None:

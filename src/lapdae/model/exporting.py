@@ -16,7 +16,7 @@ from lapdae.data.preprocessing import FULL_SCALE
 from lapdae.data.sound import frame_seconds, log_mel
 from lapdae.errors import LapdaeError, missing_extra
 from lapdae.model.model import Model
-from lapdae.networks.heads import embedding, unordered
+from lapdae.networks.heads import embedding
 
 INPUT = "items"
 _TOLERANCE = 2e-3
@@ -27,6 +27,10 @@ class Graph(nn.Module):
 
     def __init__(self, model: Model) -> None:
         super().__init__()
+        tuning = model.description.tuning
+        if tuning is not None and tuning.is_dense:
+            raise LapdaeError("A segmenter or detector cannot be exported as a graph: run it with `lapdae predict`.")
+        self._crops = tuning.crops if tuning else 1
         self.networks = copy.deepcopy(model.networks).cpu().requires_grad_(False)
         self.networks.decoder = None
         self.preprocessing, self._mirror = model.description.preprocessing, model.description.mirror
@@ -36,9 +40,13 @@ class Graph(nn.Module):
 
     def forward(self, items: Tensor) -> tuple[Tensor, ...]:
         rate = self.preprocessing.sample_rate
-        views = self.networks.views(self.preprocessing(items if rate is None else log_mel(items, rate)), self._mirror)
-        rows, head = embedding(self.networks.projection, views), self.networks.head
-        return (rows,) if head is None else (rows, head(unordered(views)).softmax(1))
+        x = self.preprocessing(items if rate is None else log_mel(items, rate))
+        views = self.networks.views(x, self._mirror)
+        rows = embedding(self.networks.projection, views)
+        if len(self.outputs) == 1:
+            return (rows,)
+        logits = self.networks.logits(x, self._mirror, self._crops, views)[0]
+        return rows, logits.sigmoid() if self._crops > 1 else logits.softmax(1)
 
     def example(self, count: int, stretch: float) -> Tensor:
         """Random items in the range of the training data, at `stretch` times the working size."""

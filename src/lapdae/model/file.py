@@ -9,12 +9,12 @@ import safetensors.torch
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from torch import Tensor
 
-from lapdae.config import Recipe
+from lapdae.config import Recipe, Tuning
 from lapdae.data.preprocessing import Preprocessing
 from lapdae.errors import LapdaeError
 from lapdae.outputs import replacing
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class Description(BaseModel):
@@ -27,6 +27,7 @@ class Description(BaseModel):
     seed: int
     classes: tuple[str, ...] = ()  # a classifier's, in the order of its outputs
     mirror: bool = False  # whether the labels showed that an item and its mirror image are of one class
+    tuning: Tuning | None = None
 
 
 def write_model(path: Path, description: Description, weights: dict[str, Tensor]) -> None:
@@ -38,7 +39,7 @@ def write_model(path: Path, description: Description, weights: dict[str, Tensor]
 
 
 def read_model(path: Path) -> tuple[Description, dict[str, Tensor]]:
-    remedy = "give a file written by `lapdae pretrain` or `lapdae probe`."
+    remedy = "give a file written by `lapdae pretrain`, `probe` or `finetune`."
     if not path.is_file():
         raise LapdaeError(f"The model {path} {'is not a file' if path.exists() else 'does not exist'}: {remedy}")
     try:

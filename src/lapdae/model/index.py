@@ -2,27 +2,32 @@
 
 import functools
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from lapdae.data.arrays import load_arrays
 from lapdae.data.opening import Data
 from lapdae.data.reader import Reader
+from lapdae.data.shelf import release
 from lapdae.data.source import Skipped
 from lapdae.errors import LapdaeError
-from lapdae.evaluation.neighbours import nearest, nearest_others
-from lapdae.model.cache import cache_file, recall, remember
+from lapdae.evaluation.neighbours import nearest_among, nearest_others
+from lapdae.model.cache import Records, cache_file, recall, record_type, remember, shelved
 from lapdae.model.model import Model, load
 from lapdae.networks.heads import embedding
 from lapdae.outputs import PathLike
-from lapdae.training.randomness import generator_for, shuffled
+from lapdae.training.randomness import generator_for
 
 NEIGHBOURS = 8
-_CACHE_LAYOUT = 1  # raise it when decoding or the cached rows change
+_HELD_ITEMS = 2**16
+_PART_ITEMS = 4096
+_CACHE_LAYOUT = 2  # raise it when decoding or the cached rows change
 
 
 class Match(NamedTuple):
@@ -51,25 +56,45 @@ class Index:
         source = self.reader.source
         place = Path(data).expanduser().absolute() if isinstance(data, str | os.PathLike) else None
         file = None if place is None else cache_file(_CACHE_LAYOUT, self.model.digest(), place)
-        stamps = range(len(source)) if file is None else source.stamps()
-        known = {} if file is None else recall(file)
+        dtype = record_type(self.model.dimensions() + 1)
+        stamps = np.array(range(len(source)) if file is None else source.stamps(), np.uint64)
+        known = recall(file, dtype)
+        known_stamps = np.concatenate([part["stamp"].copy() for part in _parts(known, np.arange(len(known)))])
 
-        wanted = sorted(shuffled(range(len(source)), generator_for(0, "index"))[:most])
-        missing = [row for row in wanted if stamps[row] not in known]
+        wanted = np.sort(torch.randperm(len(source), generator=generator_for(0, "index"))[:most].numpy())
+        missing = wanted[~np.isin(stamps[wanted], known_stamps)].tolist()
         if len(missing) < len(wanted):  # files that were unusable last time are no reason to stop
             self.reader.check(missing)
-        rows, fresh = self.model.for_each(
-            self.reader, self._describe, "Embedding", list(filter(source.is_usable, missing))
-        )
-        known.update(zip((stamps[row] for row in rows), fresh, strict=True))
-        self.embedded = len(rows)
-        self.rows = list(filter(source.is_usable, wanted))  # of the source
+        embedded: list[int] = []
+
+        def described() -> Iterator[Records]:
+            for batch in self.reader.batches("Embedding", list(filter(source.is_usable, missing))):
+                embedded.extend(batch.rows)
+                yield np.rec.fromarrays([stamps[batch.rows], self._describe(batch.x).cpu().numpy()], dtype)
+
+        fresh = shelved(described(), dtype)
+        all_stamps = np.concatenate([known_stamps, stamps[embedded]])
+        order = np.argsort(all_stamps)
+
+        def records_of(rows: NDArray[np.int64]) -> Iterator[Records]:
+            for places in _in_parts(order[np.searchsorted(all_stamps, stamps[rows], sorter=order)]):
+                part, is_old = np.empty(len(places), dtype), places < len(known)
+                part[is_old], part[~is_old] = _taken(known, places[is_old]), _taken(fresh, places[~is_old] - len(known))
+                yield part
+
+        self.embedded = len(embedded)
+        self.rows: list[int] = list(filter(source.is_usable, wanted.tolist()))  # of the source
         self.names = [source.names[row] for row in self.rows]
-        described = torch.from_numpy(np.stack([known[stamps[row]] for row in self.rows]))
-        self.embeddings, self._remoteness = described[:, :-1].contiguous(), described[:, -1].clone()
-        current = {stamp: known[stamp] for stamp in stamps if stamp in known}
-        if file is not None and (rows or len(current) < len(known)):
-            remember(file, current)
+        usable, current = np.array(self.rows), np.flatnonzero(np.isin(stamps, all_stamps))
+        unchanged = np.array_equal(stamps[current], known_stamps)
+        if file is not None and not unchanged:
+            remember(file, records_of(current), dtype, len(current))
+        self._records = known if unchanged and len(usable) == len(known) else shelved(records_of(usable), dtype)
+
+    @functools.cached_property
+    def embeddings(self) -> Tensor:
+        """All of them in memory. A search in a large collection does without."""
+        return torch.cat([rows[:, :-1] for rows in self._each_part()])
 
     @property
     def skipped(self) -> list[Skipped]:
@@ -81,7 +106,8 @@ class Index:
 
     def search_with(self, queries: Reader, k: int) -> list[Match]:
         embeddings, names, _ = self.model.embeddings_of(queries)
-        cosines, indices = nearest(torch.from_numpy(embeddings), self.embeddings, _checked(k))
+        parts = [self.embeddings] if len(self.rows) <= _HELD_ITEMS else (rows[:, :-1] for rows in self._each_part())
+        cosines, indices = nearest_among(torch.from_numpy(embeddings), parts, _checked(k))
         return [
             self._match(name, index, cosine)
             for name, hits, similarities in zip(names, indices.tolist(), cosines.tolist(), strict=True)
@@ -114,11 +140,15 @@ class Index:
         Either their neighbours are unlike them, or their features are far from those of the training data, which a
         short embedding of unit length cannot show.
         """
-        nearest_ones = self._nearest()
-        oddness = torch.maximum(_standing(-self.neighbours[0].mean(1)), _standing(self._remoteness))
+        nearest_ones, remoteness = self._nearest(), torch.cat([rows[:, -1].clone() for rows in self._each_part()])
+        oddness = torch.maximum(_standing(-self.neighbours[0].mean(1)), _standing(remoteness))
         order = (-oddness).argsort(stable=True)[: _checked(k)].tolist() if nearest_ones else []
         return [self._match(self.names[item], nearest_ones[item][2], nearest_ones[item][1]) for item in order]
 
+    def _each_part(self) -> Iterator[Tensor]:
+        return (torch.from_numpy(part["row"]) for part in _parts(self._records, np.arange(len(self._records))))
+
+    @torch.no_grad()
     def _describe(self, x: Tensor) -> Tensor:
         """The embedding, then how far the features are from their mean in training."""
         networks = self.model.networks
@@ -144,6 +174,20 @@ def query_reader(model: Model, query: Data, axes: str | None) -> Reader:
         if not isinstance(query, np.ndarray | Tensor):
             raise
     return model.reader([query], axes)  # type: ignore[arg-type]
+
+
+def _in_parts(places: NDArray[np.int64]) -> list[NDArray[np.int64]]:
+    return np.array_split(places, len(places) // _PART_ITEMS + 1)
+
+
+def _parts(records: Records, places: NDArray[np.int64]) -> Iterator[Records]:
+    return (_taken(records, part) for part in _in_parts(places))
+
+
+def _taken(records: Records, places: NDArray[np.int64]) -> Records:
+    part: Records = np.asarray(records).view(f"V{records.itemsize}")[places].view(records.dtype)  # as bytes is faster
+    release(records.base)
+    return part
 
 
 def _standing(values: Tensor) -> Tensor:

@@ -2,8 +2,7 @@
 
 import hashlib
 import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -13,18 +12,23 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lapdae.config import Recipe
+from lapdae.data.examples import Example, as_stored, each_example
 from lapdae.data.opening import Data, open_data
 from lapdae.data.reader import Reader
-from lapdae.data.source import Skipped
+from lapdae.data.source import Skipped, Source
 from lapdae.data.tiles import tiled
 from lapdae.errors import LapdaeError
+from lapdae.model.answers import Detections, Masks, Predictions, boxes_of, several_labels
+from lapdae.model.dense import detected, segmented
 from lapdae.model.file import Description, read_model, write_model
 from lapdae.networks.assembly import Networks
-from lapdae.networks.heads import Affine, embedding, unordered
+from lapdae.networks.heads import Affine, embedding
 from lapdae.networks.layers import placed
+from lapdae.networks.tuned import tuned_network
 from lapdae.outputs import PathLike, check_output
 from lapdae.training.hardware import detect
 from lapdae.training.randomness import seeded
+from lapdae.training.team import team
 
 
 class Embeddings(NamedTuple):
@@ -33,16 +37,8 @@ class Embeddings(NamedTuple):
     skipped: list[Skipped]
 
 
-@dataclass(frozen=True)
-class Predictions:
-    names: list[str]
-    labels: list[str]
-    confidence: NDArray[np.float32]
-    skipped: list[Skipped]
-
-
 class Model:
-    """Made by `pretrain`, `probe` or `load`. `summary` is the report of the call that made it, and is not saved."""
+    """Made by `pretrain`, `probe`, `finetune` or `load`. `summary` is that call's report, and is not saved."""
 
     def __init__(self, description: Description, networks: Networks) -> None:
         self.description = description
@@ -76,7 +72,11 @@ class Model:
         """`data` as this model sees it. Unless `tile` says otherwise, it is cut as the training data was."""
         preprocessing = self.description.preprocessing
         source = open_data(data, axes, preprocessing.expected, labelled=labelled, out=out)
-        return Reader(tiled(source, (preprocessing.tile or 0) if tile is None else tile), preprocessing, cache=cache)
+        return Reader(
+            tiled(source, (preprocessing.tile or 0) if tile is None else tile),
+            preprocessing,
+            keep_for=self.hardware.device if cache else None,
+        )
 
     def embed(
         self, data: Data, *, layer: str | None = None, tile: int | None = None, axes: str | None = None
@@ -109,22 +109,61 @@ class Model:
             digest.update(weights.cpu().flatten().contiguous().numpy().data)
         return digest.hexdigest()
 
-    def predict(self, data: Data, *, axes: str | None = None) -> Predictions:
-        """The likeliest class of each usable item."""
-        return self.predictions_of(self.reader(data, axes))
+    def predict(self, data: Data, *, threshold: float | None = None, axes: str | None = None) -> Any:
+        """Labels, masks or boxes for each usable item, as the model was taught.
 
-    def predictions_of(self, reader: Reader) -> Predictions:
-        head = self.networks.head
-        if head is None:
-            raise LapdaeError("This model has no classes: make a classifier with `lapdae probe MODEL TRAIN --out ...`.")
+        A box, or one label among several, is given if its confidence reaches `threshold`, or else the model's own.
+        """
+        reader, tuning = self.answering(data, axes), self.description.tuning
+        if tuning is None or not tuning.is_dense:
+            return self.predictions_of(reader, threshold)
+        source = reader.source
+        answers = {source.names[example.row]: found for example, found in self.each_answer(source, threshold)}
+        if tuning.task == "segment":
+            return Masks(
+                list(answers), [as_stored(mask, tuning.mask_values) for mask in answers.values()], source.skipped
+            )
+        return Detections(list(answers), [box for boxes in answers.values() for box in boxes], source.skipped)
+
+    def answering(self, data: Data, axes: str | None, out: PathLike | None = None) -> Reader:
+        if not self.classes:
+            raise LapdaeError("This model has no classes: teach it some with `lapdae probe` or `lapdae finetune`.")
+        tuning = self.description.tuning
+        return self.reader(data, axes, tile=0 if tuning and tuning.task != "classify" else None, out=out)
+
+    def predictions_of(self, reader: Reader, threshold: float | None = None) -> Predictions:
+        tuning, mirror, source = self.description.tuning, self.description.mirror, reader.source
+        if tuning is not None and tuning.task == "multilabel":
+            rows, chances = self.for_each(
+                reader, lambda x: self.networks.logits(x, mirror, tuning.crops)[0].sigmoid(), "Predicting"
+            )
+            least = tuning.threshold if threshold is None else threshold
+            return several_labels([source.names[row] for row in rows], chances, self.classes, least, source.skipped)
 
         def best(x: Tensor) -> Tensor:
-            confidence, index = head(unordered(self.networks.views(x, self.description.mirror))).softmax(1).max(1)
+            confidence, index = self.networks.logits(x, mirror)[0].softmax(1).max(1)
             return torch.stack([index, confidence], 1)
 
         rows, found = self.for_each(reader, best, "Predicting")
-        names, labels = [reader.source.names[row] for row in rows], [self.classes[int(at)] for at in found[:, 0]]
-        return Predictions(names, labels, found[:, 1], reader.source.skipped)
+        names, labels = [source.names[row] for row in rows], [self.classes[int(at)] for at in found[:, 0]]
+        return Predictions(names, labels, found[:, 1], source.skipped)
+
+    def each_answer(self, source: Source, threshold: float | None) -> Iterator[tuple[Example, Any]]:
+        """Each item with its mask of class numbers, or its list of boxes."""
+        tuning, network = self.description.tuning, self.networks.tuned
+        assert tuning is not None and network is not None
+        least = tuning.threshold if threshold is None else threshold
+
+        def answer(example: Example) -> tuple[Example, Any]:
+            if tuning.task == "segment":
+                return example, segmented(network, tuning, example)
+            return example, boxes_of(source.names[example.row], detected(network, tuning, example), self.classes, least)
+
+        yield from each_example(
+            source, range(len(source)), self.description.preprocessing, tuning.side, "Predicting", answer
+        )
+        if not source.count:
+            raise source.nothing_usable()
 
     def save(self, path: PathLike, *, force: bool = False) -> None:
         write_model(check_output(path, force=force), self.description, self.networks.state_dict())
@@ -139,12 +178,11 @@ class Model:
         """
         results = np.empty((0, 0), np.float32)
         done: list[int] = []
-        for batch in reader.batches(task, rows):
-            part = compute(batch.x).cpu().numpy()
+        for read, (part,) in team().each_batch(reader, task, lambda _, x: [compute(x)], reader.groups(rows)):
             if not done:
-                results = np.empty((len(reader.source if rows is None else rows), part.shape[1]), np.float32)
-            results[len(done) : len(done) + len(part)] = part
-            done += batch.rows
+                results = np.empty((len(reader.source if rows is None else rows), *part.shape[1:]), np.float32)
+            results[len(done) : len(done) + len(part)] = part.cpu().numpy()
+            done += read
         return done, results[: len(done)]
 
 
@@ -170,6 +208,9 @@ def load(model: Model | PathLike) -> Model:
 
 def _networks_for(description: Description) -> Networks:
     networks = Networks(description.recipe, description.preprocessing.channels, description.preprocessing.size)
-    if description.classes:
+    tuning, channels = description.tuning, description.preprocessing.channels
+    if tuning is not None:
+        networks.tuned = tuned_network(networks.encoder, tuning, channels, len(description.classes))
+    if description.classes and (tuning is None or tuning.with_probe):
         networks.head = Affine(networks.encoder.dimensions * (1 + description.mirror), len(description.classes))
     return networks

@@ -1,18 +1,14 @@
 """A model's reconstruction of one item, at the item's own size and in its own units and number type."""
 
-from collections.abc import Iterator, Sequence
-from itertools import product
-
 import torch
 from torch import Tensor
 
 from lapdae.data.preprocessing import Preprocessing, resize
 from lapdae.model.model import Model
+from lapdae.ops.windows import overlapping
 
 _POSITIONS = {1: 2**18, 2: 2**9, 3: 2**7}  # the side of a tile's core, by rank
 _REACH = 12  # cells of the coarsest map: the farthest that a position's result looks
-
-Slices = tuple[slice, ...]
 
 
 @torch.no_grad()
@@ -28,7 +24,8 @@ def _restored(model: Model, preprocessing: Preprocessing, raw: Tensor) -> Tensor
     if not (model.recipe.restores or preprocessing.tile):
         return _changed(model, preprocessing, raw, preprocessing.size)
     result = torch.empty_like(raw)
-    for window, core, place in _tiles(raw.shape[1:], 2 ** len(model.networks.encoder.stages)):
+    margin = _REACH * 2 ** len(model.networks.encoder.stages)
+    for window, core, place in overlapping(raw.shape[1:], _POSITIONS[raw.ndim - 1], margin):
         part = raw[:, *window]
         size = tuple(map(max, part.shape[1:], (1,) * raw.ndim if model.recipe.restores else preprocessing.size))
         result[:, *place] = _changed(model, preprocessing, part, size)[:, *core]
@@ -46,15 +43,3 @@ def _changed(model: Model, preprocessing: Preprocessing, raw: Tensor, size: tupl
         return values.to(raw.dtype)
     low, high = (0, 1) if raw.dtype == torch.bool else (torch.iinfo(raw.dtype).min, torch.iinfo(raw.dtype).max)
     return values.round_().clamp_(low, high).to(raw.dtype)
-
-
-def _tiles(size: Sequence[int], stride: int) -> Iterator[tuple[Slices, Slices, Slices]]:
-    """Each window to restore, its core, and where that belongs. Margins beyond the network's reach leave no seams."""
-    side, margin = _POSITIONS[len(size)], _REACH * stride
-    for corner in product(*(range(0, length, side) for length in size)):
-        starts = [max(0, at - margin) for at in corner]
-        yield (
-            tuple(slice(start, at + side + margin) for start, at in zip(starts, corner, strict=True)),
-            tuple(slice(at - start, at - start + side) for start, at in zip(starts, corner, strict=True)),
-            tuple(slice(at, at + side) for at in corner),
-        )

@@ -6,9 +6,11 @@ from torch import Tensor, nn
 from lapdae.config import Recipe, StackRecipe
 from lapdae.networks.autoencoders import Autoencoder, Decoder, autoencoder
 from lapdae.networks.backbones import backbone_network
-from lapdae.networks.heads import Affine
+from lapdae.networks.heads import Affine, unordered
 from lapdae.networks.skips import SkipDecoder, skip_network
 from lapdae.networks.stack import SparseCoder, stack
+from lapdae.networks.tuned import Classifier
+from lapdae.ops.windows import fixed_crops
 
 _SHOWN_FILTERS = 96
 
@@ -26,12 +28,29 @@ class Networks(nn.Module):
         else:
             self.encoder, self.decoder = autoencoder(recipe, channels, size)
         self.projection = Affine(self.encoder.dimensions, recipe.compact.dimensions)
-        self.head: Affine | None = None
+        self.head: Affine | None = None  # the probe
+        self.tuned: nn.Module | None = None
 
     def views(self, x: Tensor, mirror: bool, layer: str | None = None) -> list[Tensor]:
         """The features of a batch and, if asked, of its mirror image along the last axis."""
         x = x.to(self.projection.mean.device)
         return [self.encoder.features(view, layer) for view in ([x, x.flip(-1)] if mirror else [x])]
+
+    def votes(self, x: Tensor, mirror: bool, crops: int = 1) -> Tensor:
+        """The fine-tuned classifier's own logits: the mean over `crops` and, if asked, their mirror images."""
+        assert self.tuned is not None
+        views = fixed_crops(x.to(self.projection.mean.device), crops)
+        views += [view.flip(-1) for view in views] * mirror
+        parts = (torch.cat([self.tuned(part) for part in self.encoder.chunks(view, 16)]) for view in views)
+        return torch.stack(list(parts)).mean(0)
+
+    def logits(self, x: Tensor, mirror: bool, crops: int = 1, views: list[Tensor] | None = None) -> tuple[Tensor, ...]:
+        """The model's calibrated logits, and then those of its probe if it has one."""
+        probe = [] if self.head is None else [self.head(unordered(views or self.views(x, mirror)))]
+        if not isinstance(self.tuned, Classifier):
+            return probe[0], probe[0]
+        votes = self.tuned.weights[1] * self.votes(x, mirror, crops) + self.tuned.offsets
+        return (self.tuned.weights[0] * probe[0] + votes, probe[0]) if probe else (votes,)
 
     def restore(self, x: Tensor) -> Tensor:
         """A batch as the decoder gives it back. The stack has none, and answers from its first stage."""

@@ -1,6 +1,7 @@
 """A convolutional timm model as the encoder of an autoencoder."""
 
 from collections import OrderedDict
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 from lapdae.errors import LapdaeError, missing_extra
 from lapdae.networks.autoencoders import Centre, Decoder, UpStage
 from lapdae.networks.encoder import Encoder, Stage
+from lapdae.networks.layers import channels_last, placed
 
 
 def backbone_network(name: str, grid: int, channels: int, size: tuple[int, ...]) -> tuple[Encoder, Decoder]:
@@ -35,6 +37,17 @@ def backbone_network(name: str, grid: int, channels: int, size: tuple[int, ...])
     return Encoder(stages, grid), Decoder(ups)
 
 
+def published_network(name: str, side: int, device: torch.device) -> tuple[Callable[[Tensor], Tensor], int]:
+    """Any timm model as a function of colour pictures from 0 to 1, and the side at which to show it those of `side`."""
+    network = placed(_timm_model(name, 3, published=True), device)
+    settings = network.pretrained_cfg
+    mean, spread = (torch.tensor(settings[key], device=device).view(-1, 1, 1) for key in ("mean", "std"))
+    own = settings["input_size"][-1]
+    return lambda x: network(channels_last((x - mean) / spread)), own if settings.get("fixed_input_size") else min(
+        own, max(128, 2 * side)
+    )
+
+
 def timm_weights(name: str, encoder: Encoder, channels: int) -> dict[str, Tensor]:
     """The state dict of `timm.create_model(name, in_chans=channels, num_classes=0)`."""
     with torch.random.fork_rng(devices=[]):
@@ -44,13 +57,20 @@ def timm_weights(name: str, encoder: Encoder, channels: int) -> dict[str, Tensor
     return {key: weights.contiguous() for key, weights in backbone.state_dict().items()}
 
 
-def _create(name: str, channels: int) -> Any:
+def _timm_model(name: str, channels: int, *, published: bool) -> Any:
     with missing_extra("timm"):
         import timm
 
     if ":" in name or not timm.is_model(name):  # a prefix such as hf-hub: would make timm fetch a description
-        raise LapdaeError(f"timm has no model '{name}': give a convolutional one, such as resnet18.")
-    backbone = timm.create_model(name, in_chans=channels, num_classes=0).eval()
+        raise LapdaeError(f"timm has no model '{name}': give one such as resnet18.")
+    try:
+        return timm.create_model(name, pretrained=published, in_chans=channels, num_classes=0).eval()
+    except Exception as error:  # the hub's client has its own exceptions for each failure
+        raise LapdaeError(f"timm could not load {name}: {' '.join(str(error).split())[:200]}") from error
+
+
+def _create(name: str, channels: int, *, published: bool = False) -> Any:
+    backbone = _timm_model(name, channels, published=published)
     if not isinstance(getattr(backbone, "feature_info", None), list) or hasattr(backbone, "patch_embed"):
         raise LapdaeError(f"The timm model {name} is not convolutional: give one such as resnet18.")
     return backbone

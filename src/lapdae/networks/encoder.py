@@ -40,11 +40,11 @@ class Encoder(nn.Module):
     def first(self, count: int) -> nn.Sequential:
         return nn.Sequential(*(stage.module for stage in self.stages[:count]))
 
-    def chunks(self, x: Tensor) -> tuple[Tensor, ...]:
+    def chunks(self, x: Tensor, least: int = 1) -> tuple[Tensor, ...]:
         if torch.compiler.is_exporting():  # the size of the batch stays open
             return (x,)
         room = _CACHE_VALUES if x.device.type == "cpu" else 64 * _CACHE_VALUES
-        return torch.split(channels_last(x), max(1, room // max(stage.peak for stage in self.stages)))
+        return torch.split(channels_last(x), max(least, room // max(stage.peak for stage in self.stages)))
 
     def forward(self, x: Tensor) -> Tensor:
         """The last stage's map."""

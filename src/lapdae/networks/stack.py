@@ -45,12 +45,15 @@ class SparseCoder(nn.Module):
         """Whitened patches `(..., components)` at about unit length."""
         return patches * torch.rsqrt(torch.linalg.vector_norm(patches, dim=-1, keepdim=True).square() + self.floor)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def patches(self, x: Tensor) -> Tensor:
+        """Each patch, whitened and normalised: `(batch, *axes, components)`."""
         # Whitening lifts faint directions that bfloat16 would round away.
         with torch.autocast(x.device.type, enabled=False):
-            patches = self.whiten(self.mixed(x.float())).movedim(1, -1)  # (batch, *axes, components)
-            patches = self.normalised(patches.contiguous())  # series alone have no channels-last layout
-        responses = F.linear(patches, self.filters)  # (batch, *axes, filters)
+            patches = self.whiten(self.mixed(x.float())).movedim(1, -1)
+            return self.normalised(patches.contiguous())  # series alone have no channels-last layout
+
+    def forward(self, x: Tensor) -> Tensor:
+        responses = F.linear(self.patches(x), self.filters)  # (batch, *axes, filters)
         above = self._pooled((responses - self.threshold).relu_())
         below = -self._pooled(responses.add_(self.threshold).clamp_(max=0))  # in place: this is the largest map
         return (torch.cat([above, below], -1).float() + 1e-8).sqrt_().movedim(-1, 1)  # the root is steep at zero

@@ -27,6 +27,8 @@ def detect() -> Hardware:
     _keep_freed_memory()
     best = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
     name = os.environ.get("LAPDAE_DEVICE") or best
+    if name == "cuda" and "LOCAL_RANK" in os.environ:  # under torchrun, each process has a GPU of its own
+        name = f"cuda:{os.environ['LOCAL_RANK']}"
     try:
         device = torch.empty(0, device=name).device
     except (RuntimeError, AssertionError) as error:

@@ -1,13 +1,21 @@
 """The optimisers. torch's own classes would first spend seconds on importing its compiler."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Protocol
 
 import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-_MOMENTUM = 0.9
 _QUINTIC = (3.4445, -4.775, 2.0315)  # Jordan et al.'s: lifts small singular values fastest, to about 1
+
+
+class Optimiser(Protocol):
+    def step(self, rate: float) -> None:
+        """Follow the gradients, and clear them."""
+
+    def state(self) -> list[Tensor]:
+        """All that it remembers, to be read or overwritten in place."""
 
 
 class Adam:
@@ -20,10 +28,14 @@ class Adam:
             for weights in parameters
         ]
 
+    def state(self) -> list[Tensor]:
+        return [tensor for state in self._states for tensor in state[1:]]
+
     @torch.no_grad()
     def step(self, rate: float) -> None:
-        """Follow the gradients, and clear them."""
         moving = [(*state, state[0].grad) for state in self._states if state[0].grad is not None]
+        if not moving:
+            return
         parameters, means, squares, steps, gradients = map(list, zip(*moving, strict=True))
         adam(
             *(parameters, gradients, means, squares, [], steps),
@@ -41,22 +53,43 @@ class Adam:
 
 
 class Muon:
-    """Momentum whose singular values are evened out, for networks of matrices alone.
+    """Momentum whose singular values are evened out, for matrices alone.
 
     Faint directions learn as fast as strong ones, and no step can be large, so a network without normalisation
-    trains faster than by Adam and does not blow up.
+    trains faster than by Adam and does not blow up. Where a normalisation follows, `steady` holds the weights' norm,
+    whose growth would only slow the training down.
     """
 
-    def __init__(self, parameters: Iterable[Tensor]) -> None:
+    def __init__(self, parameters: Iterable[Tensor], momentum: float = 0.9, *, steady: bool = False) -> None:
         self._states = [(weights, torch.zeros_like(weights)) for weights in parameters]
+        self._momentum, self._steady = momentum, steady
+
+    def state(self) -> list[Tensor]:
+        return [mean for _, mean in self._states]
 
     @torch.no_grad()
     def step(self, rate: float) -> None:
         for weights, mean in self._states:
             assert weights.grad is not None
-            ahead = weights.grad.lerp(mean.lerp_(weights.grad, 1 - _MOMENTUM), _MOMENTUM)
+            ahead = weights.grad.lerp(mean.lerp_(weights.grad, 1 - self._momentum), self._momentum)
+            if self._steady:
+                weights.mul_(len(weights) ** 0.5 / torch.linalg.vector_norm(weights))
             weights.sub_(_evened(ahead.flatten(1)).reshape(weights.shape), alpha=rate)
             weights.grad = None
+
+
+class Together:
+    """Several optimisers, each at its own multiple of the rate."""
+
+    def __init__(self, parts: Sequence[tuple[Optimiser, float]]) -> None:
+        self._parts = parts
+
+    def state(self) -> list[Tensor]:
+        return [tensor for optimiser, _ in self._parts for tensor in optimiser.state()]
+
+    def step(self, rate: float) -> None:
+        for optimiser, factor in self._parts:
+            optimiser.step(factor * rate)
 
 
 def _evened(matrix: Tensor) -> Tensor:

@@ -28,8 +28,9 @@ def shuffled(rows: Sequence[int], generator: Generator) -> list[int]:
 class Shuffler:
     """The rows of each step's batch: every item once an epoch, in an order that depends only on the epoch."""
 
-    def __init__(self, items: int, batch: int, seed: int) -> None:
-        self.steps_per_epoch = -(-items // batch)
+    def __init__(self, items: int, batch: int, seed: int, *, whole: bool = False) -> None:
+        """With `whole`, no batch is smaller than `batch`; otherwise none is larger."""
+        self.steps_per_epoch = items // batch if whole else -(-items // batch)
         self._items, self._seed = items, seed
         self._epoch = -1
         self._batches: tuple[Tensor, ...] = ()
