@@ -11,10 +11,12 @@ from pathlib import Path
 from benchmarks.sets import splits
 
 
-def command(*arguments):
+def command(*arguments, launcher=()):
     """The command's JSON, with its wall time and peak memory."""
     start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-m", "lapdae", *map(str, arguments), "--json"], stdout=subprocess.PIPE)
+    process = subprocess.Popen(
+        [sys.executable, *launcher, "-m", "lapdae", *map(str, arguments), "--json"], stdout=subprocess.PIPE
+    )
     result = json.loads(process.stdout.read())
     _, status, usage = os.wait4(process.pid, 0)
     if status:

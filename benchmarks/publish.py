@@ -33,6 +33,9 @@ def publish(results):
         "series": _series(parts.get("series")),
         "denoising": _denoising([*parts.get("denoising", []), *parts.get("blotchy", [])]),
         "search": _search(parts.get("search")),
+        "tuning": _tuning([row for rows in parts.values() for row in rows if "tuned" in row]),
+        "compare": _compare(parts.get("compare")),
+        **{name: _as_given(parts.get(name)) for name in ("kills", "processes", "growth", "large-folder")},
         "training": _training(parts.get("training")),
         "ablation": _spread(parts.get("ablation")),
         "end-to-end": _spread(parts.get("end-to-end")),
@@ -114,6 +117,43 @@ def _search(rows):
     cells = {"First index s": "{first:.0f}", "From the cache s": "{again:.1f}", "A query s": "{query:.3f}"}
     cells |= {"Report s": "{report:.0f}", "Report MB": "{megabytes:.1f}"}
     return _table([{title: form.format(**rows[0]) for title, form in cells.items()}])
+
+
+def _as_given(rows):
+    return _table([{title: str(value) for title, value in row.items()} for row in rows]) if rows else "Not measured."
+
+
+def _tuning(runs):
+    names = SETS | {"camvid": "CamVid", "bccd": "BCCD", "voc": "VOC sample"}
+    rows = [
+        {
+            "Data": names[row["tuned"]],
+            "Task": row["task"],
+            "Labels": f"{row['count']:,}",
+            "Start": "random" if row["scratch"] else "pretrained",
+            "Score %": f"{100 * next(row[key] for key in ('miou', 'map', 'accuracy') if row[key] is not None):.2f}",
+            "Probe alone %": _cell(row["probe_accuracy"], ".2f", 100),
+            "11-point mAP %": _cell(row["map_11_point"], ".2f", 100),
+            "Steps": f"{row['steps']:,}",
+            "Pretrain s": _cell(row["pretrain_seconds"], ".0f"),
+            "Finetune s": f"{row['seconds']:.0f}",
+        }
+        for row in runs
+    ]
+    return _as_given(rows)
+
+
+def _compare(rows):
+    if not rows:
+        return "Not measured."
+    table, [run] = {}, rows
+    for row in run["results"]:
+        cell = f"{100 * row['accuracy']:.1f} ({100 * row['low']:.1f} to {100 * row['high']:.1f})"
+        table.setdefault(row["method"], {"Accuracy %": row["method"]})[f"{row['labels']:,} labels"] = cell
+    times = (
+        f"It took {run['seconds'] / 60:.0f} minutes. Each run from scratch had up to {run['scratch_seconds']:.0f} s."
+    )
+    return f"{_table(list(table.values()))}\n\n> {run['verdict']}\n\n{times}"
 
 
 def _training(rows):

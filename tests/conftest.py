@@ -33,7 +33,7 @@ SMALL = {
         steps = 6
         compact = {{ items = 128, dimensions = 16 }}
         """
-        for name in ("lapdae", "dae", "cae", "denoiser")
+        for name in ("lapdae", "dae", "lapdae-trans", "cae", "denoiser")
     },
 }
 

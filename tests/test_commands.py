@@ -45,7 +45,7 @@ def test_results_read_well_without_json(small, tmp_path, capsys):
     main(["probe", model, str(folder)])
     out, err = capsys.readouterr()
     assert "copying the input" in out
-    assert "100.00% on 4 held-out items" in out
+    assert "4 items held out of TRAIN\nAccuracy       100.00%" in out
     assert r"Skipped down/\x1b[2J.png: the file is empty" in err
 
 

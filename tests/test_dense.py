@@ -1,10 +1,11 @@
 import csv
 
+import cv2
 import numpy as np
 import pytest
 import tifffile
 import torch
-from conftest import SMALL, shapes, write_boxes, write_masks
+from conftest import SMALL, shapes, stripes, write_boxes, write_masks
 from PIL import Image
 from sklearn.metrics import jaccard_score
 from torchvision.ops import box_iou
@@ -64,6 +65,7 @@ def test_a_large_picture_in_windows_gets_the_mask_of_the_whole(segmenter, monkey
         (lambda mask: (mask > 0).astype(np.uint8) * 255, ["0", "255"]),
         (lambda mask: mask > 0, ["0", "1"]),
         (lambda mask: mask.astype(np.uint16) * 500, ["0", "500", "1000"]),
+        (lambda mask: np.array([0, 128, 255], np.uint8)[mask], ["0", "128", "255"]),
         (lambda mask: COLOURS[mask], ["0", "255", "#0000ff"]),
     ],
 )
@@ -159,12 +161,40 @@ def test_data_for_several_tasks_needs_one_chosen(model, tmp_path):
     (write_masks(tmp_path, shapes(4)) / "masks").rename(tmp_path / "SegmentationClass")
     with pytest.raises(LapdaeError, match="multilabel, segment or detect"):
         lapdae.finetune(model, tmp_path)
-    assert lapdae.finetune(model, tmp_path, task="segment", steps=1, labels=2).summary["count"] == 2
+    for folder, stems in {"Main": "00\n01\n02\n03", "Segmentation": "01\n02\n03"}.items():
+        (tmp_path / "ImageSets" / folder).mkdir(parents=True)
+        (tmp_path / "ImageSets" / folder / "val.txt").write_text(stems)
+    summary = lapdae.finetune(model, tmp_path, test=f"{tmp_path}:val", task="segment", steps=1, labels=2).summary
+    assert (summary["count"], summary["test_count"]) == (2, 3)
+
+
+def test_masks_under_other_names_are_explained(model, tmp_path):
+    for mask in (write_masks(tmp_path, shapes(3)) / "masks").glob("??.png"):
+        mask.rename(mask.with_stem(f"{mask.stem}_mask"))
+    with pytest.raises(LapdaeError, match="name each mask as its image"):
+        lapdae.finetune(model, tmp_path)
+
+
+def test_unusable_test_data_is_found_before_the_training(model, tmp_path):
+    wrong = write_masks(tmp_path / "test", shapes(2), lambda mask: mask[1:])
+    x, y = stripes(8)
+    for train, test in [(write_masks(tmp_path / "train", shapes(3)), wrong), ((x, y), (x * 1.0, y))]:
+        with pytest.raises(LapdaeError, match=r"its mask of|another scale"):
+            lapdae.finetune(model, train, test=test, steps=10**9)
+
+
+def test_the_detector_trains_in_bfloat16(model, tmp_path, monkeypatch):
+    monkeypatch.setenv("LAPDAE_BFLOAT16", "1")
+    assert 0 < lapdae.finetune(model, write_boxes(tmp_path, shapes(3)), steps=1).summary["loss"] < 10
 
 
 @pytest.mark.parametrize(
     ("stored", "message"),
-    [(np.zeros_like, "two classes"), (lambda mask: np.indices(mask.shape).prod(0).astype(np.uint16), "whole number")],
+    [
+        (np.zeros_like, "two classes"),
+        (lambda mask: np.indices(mask.shape).prod(0).astype(np.uint16), "whole number"),
+        (lambda mask: cv2.GaussianBlur((mask > 0).astype(np.uint8) * 255, (3, 5), 0), "no smoothing"),
+    ],
 )
 def test_masks_without_classes_are_explained(model, stored, message, tmp_path):
     with pytest.raises(LapdaeError, match=message):

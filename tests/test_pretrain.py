@@ -15,8 +15,12 @@ from lapdae.methods.budget import scaled
 every_recipe = pytest.mark.parametrize("name", SMALL)
 
 
-def test_every_shipped_recipe_is_tested():
-    assert recipe_names() == sorted(SMALL)
+@pytest.mark.parametrize("name", sorted(set(recipe_names()) - set(SMALL)))
+def test_the_other_shipped_recipes_train(name):
+    recipe = lapdae.load_recipe(name).changed(steps=2, size=24, compact={"items": 8, "dimensions": 4})
+    model = lapdae.pretrain(x := stripes(8, (33, 47))[0], recipe=recipe)
+    assert not same_weights(model, lapdae.pretrain(x, recipe=recipe.changed(steps=0)))
+    assert np.isfinite(model.embed(x)).all()
 
 
 @every_recipe

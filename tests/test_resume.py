@@ -77,6 +77,7 @@ def test_fine_tuning_resumes_bit_for_bit(model, task, tmp_path):
     resumed, reports = reports_of(partial(job, out=tmp_path / "m", resume=True))
     assert same_weights(resumed, job())
     assert [done for name, done in reports if name in ("Fine-tuning", "Choosing settings")] == [3, 4, 5]
+    assert job(out=tmp_path / "m", resume=True).summary == resumed.summary
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
@@ -161,6 +162,12 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(small, tmp_path):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [kept]
     assert same_weights(job(out=tmp_path / "m", resume=True), job())
+
+
+def test_a_file_in_the_logs_place_is_kept(small, tmp_path):
+    (tmp_path / "train.jsonl").write_text('{"text": "mine"}')
+    with pytest.raises(LapdaeError, match="already exists"):
+        lapdae.pretrain(stripes(8)[0], recipe=small["dae"], out=tmp_path / "train")
 
 
 def test_a_bad_output_is_found_before_the_data_is_opened(model, tmp_path):

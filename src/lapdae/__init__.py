@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from lapdae.jobs.search import search
     from lapdae.model.index import Index
     from lapdae.model.model import Model, load
+    from lapdae.papers.reproduce import reproduce
     from lapdae.training.team import teamwork
 
 __version__ = "0.1.0"
@@ -41,6 +42,7 @@ __all__ = [
     "pretrain",
     "probe",
     "report",
+    "reproduce",
     "search",
     "teamwork",
 ]
@@ -50,6 +52,7 @@ _HOMES = {
     "Model": "model.model",
     "load": "model.model",
     "load_recipe": "config",
+    "reproduce": "papers.reproduce",
     "teamwork": "training.team",
 }
 

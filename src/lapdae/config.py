@@ -70,6 +70,7 @@ class SparseStage(Settings):
 
 class Shared(Settings):
     size: Annotated[int, Field(ge=4, le=1024)] = 128  # items are shrunk to about size x size positions
+    square: bool = False  # pictures become exactly size x size
     noise: Annotated[tuple[Noise, ...], Field(min_length=1)] = (Noise(),)
     batch: Count = 128
     learning_rate: Positive = 1e-3
@@ -91,14 +92,20 @@ class StackRecipe(Shared):
 
 class AutoencoderRecipe(Shared):
     method: Literal["autoencoder"] = "autoencoder"
-    network: Literal["basic", "pooled", "skips"] = "basic"
+    network: Literal["basic", "pooled", "unpooled", "tied", "alexnet", "skips"] = "basic"
     backbone: str | None = None  # a timm model, in place of `network` and `widths`
-    widths: Annotated[tuple[Width, ...], Field(min_length=2)] = (32, 64, 128, 256)
+    published: bool = False  # start from the backbone's published weights
+    widths: Annotated[tuple[Width, ...], Field(min_length=1)] = (32, 64, 128, 256)
     greedy: bool = False
     crop: Count = 32  # training sees windows of about crop x crop positions
     epochs: Count = 50
     steps: tuple[Steps, ...] = (2000,)  # at most; one number, or one for each greedy layer
     decay: bool = True
+    tenfold_cut_every: Count | None = None  # epochs
+    flips: bool = False
+    dense_decoder: Annotated[int, Field(ge=0, le=4096)] = 0  # units of a dense layer with dropout, in the top decoder
+    reconstruction: NonNegative = 1  # the weights of the two losses
+    transformation: NonNegative = 0
     noise_spread: Annotated[float, Field(ge=0, le=1)] = 0  # each item's corruption is scaled by 1 plus or minus this
 
     @property
@@ -114,8 +121,21 @@ class AutoencoderRecipe(Shared):
     def _steps_fit(self) -> Self:
         if len(self.steps) not in (1, len(self.widths) if self.greedy else 1):
             raise ValueError("steps must be one number, or one for each greedy layer")
-        if self.greedy and (self.network != "pooled" or self.backbone):
-            raise ValueError('greedy training needs a decoder for each layer: set network = "pooled"')
+        network = self.backbone or self.network
+        faults = {
+            'greedy training needs a decoder for each layer: set network = "pooled"': self.greedy
+            and network not in ("pooled", "unpooled", "tied"),
+            'a dense decoder needs network = "pooled" or "unpooled"': self.dense_decoder
+            and network not in ("pooled", "unpooled"),
+            "this network needs at least two widths": network in ("basic", "skips") and len(self.widths) < 2,
+            "AlexNet needs five widths": network == "alexnet" and len(self.widths) != 5,
+            "published weights need a backbone": self.published and not self.backbone,
+            "transformation goes with neither greedy training, skips nor tied weights": self.transformation
+            and (self.greedy or network in ("skips", "tied")),
+            "reconstruction can be 0 only beside transformation": not (self.reconstruction or self.transformation),
+        }
+        if fault := next(filter(faults.get, faults), None):
+            raise ValueError(fault)
         return self
 
 
@@ -167,7 +187,7 @@ def load_recipe(recipe: PathLike | Recipe = DEFAULT_RECIPE, kind: Kind = "image"
     name = str(recipe)
     table = _resolved(_shipped(name) if name in recipe_names() else _from_file(Path(name).expanduser()), kind)
     if str(table["method"]) not in _METHODS:
-        raise LapdaeError(f"Unknown method '{table['method']}' in {name}.{_suggest(table['method'], list(_METHODS))}")
+        raise LapdaeError(f"Unknown method '{table['method']}' in {name}.{suggestion(table['method'], list(_METHODS))}")
     method = _METHODS[table["method"]]
     try:
         return method.model_validate(table)
@@ -177,7 +197,7 @@ def load_recipe(recipe: PathLike | Recipe = DEFAULT_RECIPE, kind: Kind = "image"
         if problem["type"] == "extra_forbidden":
             known = list((_TABLES[within[-1]] if within else method).model_fields)
             raise LapdaeError(
-                f"Unknown key '{key}' in {name}.{_suggest(key, [*known, 'base', *get_args(Kind)])}"
+                f"Unknown key '{key}' in {name}.{suggestion(key, [*known, 'base', *get_args(Kind)])}"
             ) from error
         cause = problem["msg"].removeprefix("Value error, ").replace("a valid tuple", "a list")
         raise LapdaeError(f"Bad value for {'.'.join([*within, key])} in {name}: {cause}.") from error
@@ -189,14 +209,14 @@ def _shipped(name: str) -> dict[str, Any]:
 
 def _from_file(path: Path) -> dict[str, Any]:
     if not path.is_file():
-        raise LapdaeError(f"{path} is neither a recipe's name nor a file.{_suggest(path.name, recipe_names())}")
+        raise LapdaeError(f"{path} is neither a recipe's name nor a file.{suggestion(path.name, recipe_names())}")
     try:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise LapdaeError(f"{path} is not a UTF-8 TOML file: {error}.") from error
     base = table.setdefault("base", DEFAULT_RECIPE)
     if base not in recipe_names():
-        raise LapdaeError(f"Unknown base '{base}' in {path}.{_suggest(base, recipe_names())}")
+        raise LapdaeError(f"Unknown base '{base}' in {path}.{suggestion(base, recipe_names())}")
     return table
 
 
@@ -209,6 +229,6 @@ def _resolved(recipe: dict[str, Any], kind: Kind) -> dict[str, Any]:
     return table
 
 
-def _suggest(word: object, known: list[str]) -> str:
+def suggestion(word: object, known: list[str]) -> str:
     close = difflib.get_close_matches(str(word).lower(), known, n=1)
     return f" Did you mean '{close[0]}'?" if close else f" Choose from: {', '.join(known)}."

@@ -5,6 +5,7 @@ import hashlib
 import os
 import re
 import secrets
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -64,6 +65,19 @@ def temporary_sheet() -> Path:
 def scratch_folder() -> str:
     """For large temporary files. /tmp is often held in memory."""
     return "/var/tmp" if not os.environ.get("TMPDIR") and os.access("/var/tmp", os.W_OK) else tempfile.gettempdir()
+
+
+def scratch_room() -> float:
+    """The free bytes there, shared among the processes that torchrun has started on this machine."""
+    return shutil.disk_usage(scratch_folder()).free / int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+
+
+def check_room(needed: float, work: str) -> None:
+    if needed > max(2**26, scratch_room()):
+        raise LapdaeError(
+            f"{work} needs {needed / 1e9:.1f} GB of scratch space, more than {scratch_folder()} has: "
+            "set TMPDIR to a larger disk, or use fewer --labels."
+        )
 
 
 @contextmanager

@@ -65,7 +65,7 @@ def pretrain(
     out
         The model file to write, such as model.safetensors.
     recipe
-        stack, lapdae, dae, cae or denoiser; a TOML file; or a model file whose settings are to be repeated.
+        stack, lapdae, dae, lapdae-trans, dae-trans, cae or denoiser; a TOML file; or a model file to repeat.
     minutes
         Size the model and its training to take this long on this machine.
     monitor
@@ -88,7 +88,9 @@ def pretrain(
     unit = "Tiles" if summary["tile"] else "Items"
     lines = {unit: f"{summary['count']:,} ({summary['kind']}), as {' x '.join(map(str, summary['shape']))}"}
     for part in summary["training"]:
-        if part["steps"]:
+        if "transformation" in part:
+            lines["Transformation"] = f"error {part['transformation']:.3g} (predicting the mean: 1)"
+        if "error" in part:
             baselines = f"copying the input: {part['copy_error']:.3g}; predicting the mean: {part['mean_error']:.3g}"
             lines[part["part"]] = f"error {part['error']:.3g} after {part['steps']:,} steps ({baselines})"
     if summary["dead_share"] > 0.5:
@@ -105,6 +107,7 @@ def probe(
     test: Test = None,
     labels: Labels = None,
     out: Path | None = None,
+    layers: Flag = False,
     seed: Seed = 0,
     axes: Axes = None,
     force: Force = False,
@@ -116,10 +119,12 @@ def probe(
     ----------
     out
         Save the classifier as a model file.
+    layers
+        Also probe each layer by itself, at about 9,000 features.
     """
     with showing_progress():
         summary = lapdae.probe(
-            model, train, test=test, labels=labels, out=out, seed=seed, axes=axes, force=force
+            model, train, test=test, labels=labels, out=out, layers=layers, seed=seed, axes=axes, force=force
         ).summary
     show(summary, score_lines(summary) | ({"Classifier": str(out)} if out else {}), as_json=json)
 
@@ -259,3 +264,35 @@ def compare(
     show(summary, split_lines(summary) | {"From scratch": times, "Plot": summary["plot"]}, as_json=json)
     if not json:
         show_comparison(summary)
+
+
+@app.command(sort_key=12)
+def reproduce(
+    name: str | None = None,
+    /,
+    *,
+    out: Path | None = None,
+    scale: Literal["small", "full"] = "small",
+    data: Path | None = None,
+    seeds: int = 3,
+    force: Force = False,
+    json: Json = False,
+) -> None:
+    """Make a figure or a table of the papers, beside their own numbers. Without NAME, list them.
+
+    Parameters
+    ----------
+    out
+        The folder for the results. Runs that have ended are kept there, so an interrupted reproduction goes on.
+    scale
+        small takes minutes on two cores, with stand-ins for ImageNet, Places and VOC.
+    data
+        The folder that holds those sets. By default, that of the built-in ones.
+    seeds
+        How often each run is repeated.
+    """
+    with showing_progress():
+        summary = lapdae.reproduce(name, out=out, scale=scale, data=data, seeds=seeds, force=force)
+    show(summary, summary.get("targets") or {"Page": summary["page"]}, as_json=json)
+    if name and not json:
+        print(f"\n{Path(summary['page']).read_text(encoding='utf-8')}")

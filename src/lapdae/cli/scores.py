@@ -29,12 +29,16 @@ def split_lines(summary: Mapping[str, Any]) -> dict[str, str]:
         lines["Also in TRAIN"] = f"{len(copies):,} test items, such as {copies[0]}, which flatter the score"
     if summary.get("unknown_classes"):
         lines["Never trained on"] = ", ".join(summary["unknown_classes"])
+    if summary.get("ignored_mask_values"):
+        lines["Ignored in masks"] = ", ".join(map(str, summary["ignored_mask_values"]))
     return lines
 
 
 def score_lines(summary: Mapping[str, Any]) -> dict[str, str]:
     lines = {"Labels": f"{summary['count']:,} items, {len(summary['classes']):,} classes", **split_lines(summary)}
     lines |= {title: f"{summary[key]:.2%}" for key, title in _SCORES.items() if summary.get(key) is not None}
+    for name, own in summary.get("layers", {}).items():
+        lines[f"{name} alone"] = f"{own['accuracy']:.2%}, from {own['features']:,} features"
     return lines | {"Mirror images": "count as the same" if summary["mirror"] else "count as different"}
 
 

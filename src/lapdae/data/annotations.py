@@ -37,16 +37,16 @@ def read_boxes(path: Path) -> list[Box]:
     return boxes
 
 
-def boxes_within(path: Path, size: tuple[int, ...]) -> list[Box]:
-    for box in (boxes := read_boxes(path)):
+def within(boxes: list[Box], size: tuple[int, ...]) -> list[Box]:
+    for box in boxes:
         left, top, right, bottom = box.corners
         if not (0 <= left <= right <= size[-1] and 0 <= top <= bottom <= size[-2]):
             raise UnusableItemError(f"has a box of '{box.label}' that is not inside the image")
     return boxes
 
 
-def mask_of_size(path: Path, size: tuple[int, ...]) -> NDArray[Any]:
-    if (mask := read_mask(path)).shape != size:
+def of_size(mask: NDArray[Any], size: tuple[int, ...]) -> NDArray[Any]:
+    if mask.shape != size:
         raise UnusableItemError(f"is of size {size}, but its mask of {mask.shape}")
     return mask
 

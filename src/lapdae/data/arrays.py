@@ -16,7 +16,7 @@ from lapdae.config import Kind
 from lapdae.data.axes import Expected, Form, kind_of, resolve_axes, resolve_item_axes
 from lapdae.data.decoding import UnusableItemError, check_size
 from lapdae.data.shelf import release
-from lapdae.data.source import ItemSource, Source, as_tensor, digest_of
+from lapdae.data.source import ItemSource, Source, as_tensor, digest_of, stamp_of
 from lapdae.errors import LapdaeError
 
 T = TypeVar("T")
@@ -31,10 +31,10 @@ class ArraySource(Source):
 
     _any_read = False
     _digested = 0
-    most_marks = 2**16
 
     def __init__(self, title: str, x: Any, y: Any, axes: str | None, expected: Expected | None) -> None:
         self._mapped = x.base if isinstance(x, np.memmap) and x.mode == "r" else None
+        self._file = Path(x.filename) if self._mapped is not None and x.filename else None
         x = _as_array(x)
         if x.dtype.kind not in "buif" or x.size == 0:
             raise LapdaeError(f"{title} must hold real numbers, but is a {x.dtype} array of shape {x.shape}.")
@@ -69,6 +69,16 @@ class ArraySource(Source):
     def stamps(self) -> Sequence[int]:
         return list(map(self.digest, range(len(self))))
 
+    def marks(self) -> dict[int, str]:
+        """Of every value, in runs of items. A very large file is known by its size and time instead."""
+        if self._file is not None and self.array.nbytes > _MOST_ARCHIVE_BYTES:
+            return {stamp_of((status := self._file.stat()).st_size, status.st_mtime_ns): "0 or later"}
+        step, marks = len(self) // 4096 + 1, {}
+        for start in range(0, len(self), step):
+            marks[stamp_of(start, digest_of(self.items[start : start + step]))] = f"{start}{' or later' * (step > 1)}"
+            release(self._mapped)
+        return marks
+
 
 class UnevenSource(ItemSource):
     """Series `(channels, steps)` of different lengths."""
@@ -84,6 +94,9 @@ class UnevenSource(ItemSource):
 
     def stamps(self) -> Sequence[int]:
         return list(map(digest_of, self.items))
+
+    def marks(self) -> dict[int, str]:
+        return {stamp_of(row, stamp): str(row) for row, stamp in enumerate(self.stamps())}
 
 
 class DatasetSource(ItemSource):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
-from lapdae.data.annotations import boxes_within, mask_name, mask_of_size, read_boxes
+from lapdae.data.annotations import mask_name, of_size, read_boxes, read_mask, within
 from lapdae.data.decoding import Stored, UnusableItemError
 from lapdae.data.gaps import LARGEST_KNOWN, without_padding
 from lapdae.data.preprocessing import Preprocessing
@@ -81,9 +81,11 @@ def describe_labels(source: Source, facts: Mapping[int, Facts]) -> dict[str, Any
             if row in source.boxes:
                 found = read_boxes(source.boxes[row])
                 boxes, present = boxes + len(found), {box.label for box in found}
-                boxes_within(source.boxes[row], size)
+                within(found, size)
             if row in source.masks:
-                mask_values += np.unique(mask_of_size(source.masks[row], size)).tolist()
+                mask = read_mask(source.masks[row])
+                mask_values += np.unique(mask).tolist()
+                of_size(mask, size)
             elif source.masks and not source.boxes:
                 raise UnusableItemError("is missing its mask")
         except UnusableItemError as error:

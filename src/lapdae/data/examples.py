@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lapdae.config import Task
-from lapdae.data.annotations import COLOUR, boxes_within, mask_name, mask_of_size, read_boxes, read_mask
+from lapdae.data.annotations import COLOUR, mask_name, of_size, read_boxes, read_mask, within
 from lapdae.data.decoding import UnusableItemError
+from lapdae.data.folders import LONE_MASK
 from lapdae.data.preprocessing import Preprocessing
 from lapdae.data.source import Source
 from lapdae.errors import LapdaeError
@@ -41,6 +42,8 @@ class Example(NamedTuple):
 
 def task_of(source: Source, asked: str | None) -> Task:
     """The task that was asked for, if the data has what it needs; or else the one that fits."""
+    if not source.masks and (lone := [item.name for item in source.skipped if item.reason == LONE_MASK]):
+        raise LapdaeError(f"In {source.title}, {lone[0]} {LONE_MASK}: name each mask as its image is named.")
     needs: dict[Task, tuple[bool, str]] = {
         "classify": (any(source.labels), "a sub-folder for each class, a table with a label column, or x and y"),
         "multilabel": (bool(source.boxes), "a folder laid out as VOC is"),
@@ -78,26 +81,35 @@ def classes_present(source: Source, task: Task) -> dict[int, Counter[Any]]:
     return present
 
 
-def mask_values(found: Collection[float], source: Source) -> tuple[int, ...]:
-    """The values that stand for classes. 255 means "ignore", but in black-and-white and in coloured masks."""
+def mask_values(positions: Mapping[float, int], source: Source) -> tuple[int, ...]:
+    """The values that stand for classes, from how many positions hold each.
+
+    Beside class numbers, 255 means "ignore". Beside black alone, well-spread greys or colours, it is white.
+    """
+    found, greys = sorted(positions), [value for value in sorted(positions) if 0 <= value < _VOID]
     if any(path.suffix.lower() in (".jpg", ".jpeg") for path in source.masks.values()) and len(found) > 2:
         raise LapdaeError(f"{source.title} has masks saved as JPEG, which changes their values: save them as PNG.")
-    if len(found) > MOST_MASK_CLASSES or not all(float(value).is_integer() for value in found):
+    blurred = (
+        len(greys) > 8 and greys[-1] > 200 and positions.get(_VOID, 0) > max(map(positions.__getitem__, greys[1:]))
+    )
+    if blurred or len(found) > MOST_MASK_CLASSES or not all(float(value).is_integer() for value in found):
         raise LapdaeError(
             f"The masks of {source.title} hold {len(found):,} values: give each class one whole number or colour, "
             f"with no smoothing at the edges, for at most {MOST_MASK_CLASSES} classes."
         )
-    white_is_a_class = set(found) == {0, _VOID} or max(found) >= COLOUR
-    values = tuple(sorted(int(value) for value in found if value >= 0 and (value != _VOID or white_is_a_class)))
+    gaps = np.diff(greys)
+    spread = len(greys) > 1 and gaps.min() >= 16 and _VOID - greys[-1] <= 2 * gaps.max()
+    white = found == [0, _VOID] or spread or found[-1] >= COLOUR
+    values = tuple(int(value) for value in found if value >= 0 and (value != _VOID or white))
     if len(values) < 2:
-        shown = " and ".join(map(mask_name, sorted(found)))
+        shown = " and ".join(map(mask_name, found))
         raise LapdaeError(f"The masks of {source.title} hold only {shown}: a segmenter needs two classes.")
     return values
 
 
 def mask_target(source: Source, example: Example, values: Sequence[int]) -> Tensor:
     """Class numbers at the item's own size. A class that is not among `values` gets the number after the last."""
-    found, places = np.unique(mask_of_size(source.masks[example.row], example.size), return_inverse=True)
+    found, places = np.unique(of_size(read_mask(source.masks[example.row]), example.size), return_inverse=True)
     numbers = [
         values.index(value) if value in values else IGNORED if value == _VOID or value < 0 else len(values)
         for value in found.tolist()
@@ -113,7 +125,7 @@ def mask_at(mask: Tensor, size: Sequence[int]) -> Tensor:
 
 def box_target(source: Source, example: Example, classes: Sequence[str]) -> Boxes:
     """In the item's own pixels. A class that is not among `classes` is left out."""
-    boxes = [box for box in boxes_within(source.boxes[example.row], example.size) if box.label in classes]
+    boxes = [box for box in within(read_boxes(source.boxes[example.row]), example.size) if box.label in classes]
     corners = torch.tensor([box.corners for box in boxes]).view(-1, 4) - torch.tensor([1, 1, 0, 0])
     numbers = torch.tensor([classes.index(box.label) for box in boxes], dtype=torch.long)
     return Boxes(corners, numbers, torch.tensor([box.difficult for box in boxes], dtype=torch.bool))

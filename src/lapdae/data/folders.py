@@ -13,6 +13,8 @@ from lapdae.data.decoding import UnusableItemError
 from lapdae.data.files import FAMILIES, FileSource, suffix_of
 from lapdae.errors import LapdaeError
 
+LONE_MASK = "is a mask with no image of the same name"
+
 # Companions of a data set that nobody means as items. Anything else that is not read gets named.
 _OUR_SUFFIXES = {".safetensors", ".checkpoint", ".jsonl", ".html"}
 _SIDE_SUFFIXES = {".txt", ".md", ".markdown", ".json", ".xml", ".xmp", ".ini", ".db", ".log", *_OUR_SUFFIXES}
@@ -69,6 +71,15 @@ def open_voc(folder: Path, home: Path, split: str, expected: Expected | None, *,
     return source
 
 
+def with_masks(data: str) -> str:
+    """VOC lists the images that have masks apart, under the same names of splits."""
+    folder, _, split = data.rpartition(":")
+    home = voc_home(Path(folder).expanduser()) if folder else None
+    return (
+        f"{folder}:Segmentation/{split}" if home and (home / f"ImageSets/Segmentation/{split}.txt").is_file() else data
+    )
+
+
 def _split(home: Path, split: str) -> list[str]:
     sets = home / "ImageSets"
     for file in (sets / within / f"{split}.txt" for within in ("Main", "Segmentation", "")):
@@ -98,7 +109,7 @@ def _pair_masks(names: list[str], unusable: dict[str, str]) -> dict[str, str]:
             pairs |= dict.fromkeys(stems["images"][key], masks[0])
             unusable |= dict.fromkeys(masks[1:], f"is a second mask beside {masks[0]}")
         elif key[0] in homes:
-            unusable |= dict.fromkeys(masks, "is a mask with no image of the same name")
+            unusable |= dict.fromkeys(masks, LONE_MASK)
     return pairs
 
 

@@ -2,7 +2,6 @@
 
 import math
 import os
-import shutil
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,7 +11,7 @@ from torch import Tensor
 from lapdae.data.shelf import Place, Shelf
 from lapdae.data.source import ItemSource, Source
 from lapdae.errors import LapdaeError
-from lapdae.outputs import scratch_folder
+from lapdae.outputs import scratch_room
 
 _MOST_GIGABYTES = 32
 
@@ -69,4 +68,4 @@ def keeper_for(source: Source, shape: tuple[int, ...], device: torch.device) -> 
         limit = float(os.environ.get("LAPDAE_SCRATCH_GB") or _MOST_GIGABYTES) * 1e9
     except ValueError as error:
         raise LapdaeError("LAPDAE_SCRATCH_GB must be a number of gigabytes, such as 8.") from error
-    return OnDisk(len(source), shape, min(limit, shutil.disk_usage(scratch_folder()).free / 4))
+    return OnDisk(len(source), shape, min(limit, scratch_room() / 4))

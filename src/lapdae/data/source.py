@@ -20,6 +20,8 @@ from lapdae.errors import LapdaeError
 
 T = TypeVar("T")
 
+_MOST_MARKS = 256  # where every item would have to be read
+
 
 @dataclass(frozen=True)
 class Skipped:
@@ -33,7 +35,6 @@ class Source(ABC):
     tile: int | None = None  # the side of the tiles, if the items are cut from larger ones
     label_fault: str | None = None
     why_unlabelled = "has no label"
-    most_marks = 256
 
     def __init__(self, title: str, form: Form, names: Sequence[str], labels: Sequence[str | None] | None) -> None:
         self.title, self.form = title, form
@@ -88,7 +89,7 @@ class Source(ABC):
 
     def marks(self) -> dict[int, str]:
         """Numbers that differ between two versions of the data, with the names that they stand for."""
-        rows = range(0, len(self), len(self) // self.most_marks + 1)
+        rows = range(0, len(self), len(self) // _MOST_MARKS + 1)
         return {stamp_of(row, self.digest(row)): self.names[row] for row in rows}
 
     def nothing_usable(self) -> LapdaeError:

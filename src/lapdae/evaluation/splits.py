@@ -87,9 +87,10 @@ def split(pool: Labelled, test: Labelled | None, count: int | None, seed: int) -
         source = test.reader.source
         copies = [source.names[row] for row in test.rows if source.digest(row) in drawn]
         return Split(train, test, [], True, copies, digest)
-    unseen = [row for row in spare[:MOST_HELD_OUT] if digest(row) not in drawn]
-    if unseen and _represents([*unseen, *spare[MOST_HELD_OUT:]], pool):
-        return Split(train, pool._replace(rows=unseen), [], False, [], digest)
+    looked_at = len(spare) if pool.reader.source.tile else MOST_HELD_OUT  # copies are rare, but every tile has kin
+    unseen = [row for row in spare[:looked_at] if digest(row) not in drawn]
+    if unseen and _represents([*unseen, *spare[looked_at:]], pool):
+        return Split(train, pool._replace(rows=unseen[:MOST_HELD_OUT]), [], False, [], digest)
     fitted, held = hold_out(chosen, pool.labels, digest)
     return Split(pool._replace(rows=fitted), pool._replace(rows=held), held, False, [], digest)
 

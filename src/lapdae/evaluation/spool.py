@@ -1,6 +1,5 @@
 """Rows of features kept on disk, so that a probe's memory does not grow with items x features."""
 
-import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,8 +8,7 @@ from typing import IO
 import torch
 from torch import Tensor
 
-from lapdae.errors import LapdaeError
-from lapdae.outputs import scratch_folder
+from lapdae.outputs import check_room, scratch_folder
 
 _IN_MEMORY_BYTES = 2**26
 
@@ -41,11 +39,6 @@ class Spool:
 @contextmanager
 def spooling(dimensions: int, items: int) -> Iterator[Spool]:
     """Room for `items` rows, checked before the work of computing them."""
-    folder, needed = scratch_folder(), 2 * dimensions * items
-    if needed > max(_IN_MEMORY_BYTES, shutil.disk_usage(folder).free):
-        raise LapdaeError(
-            f"The probe needs {needed / 1e9:.1f} GB of scratch space, more than {folder} has: "
-            "set TMPDIR to a larger disk, or use fewer --labels."
-        )
-    with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=folder) as file:
+    check_room(2 * dimensions * items, "The probe")
+    with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=scratch_folder()) as file:
         yield Spool(file, dimensions, items)

@@ -31,8 +31,8 @@ from lapdae.training.randomness import generator_for, shuffled
 
 OURS, SCRATCH = "This model", "Supervised from scratch"
 
-_USUAL_LABELS, _MOST_LABELS, _MOST_SCORED = 1000, 10_000, 2000
-_MOST_PIXELS = 2**16
+_USUAL_LABELS, _MOST_LABELS, _MOST_SCORED = 1000, 5000, 2000
+_MOST_PIXELS = 2**15
 
 Draws = dict[int, list[list[int]]]  # for each number of labels, the rows of each seed
 
@@ -83,7 +83,7 @@ def compare(
 
     published = {} if timm is None else {f"{timm} (published)": trial.published(timm)}
     untrained, both = (
-        Model.untrained(model.description.model_copy(update={"classes": (), "tuning": None})),
+        Model.untrained(model.description.bare()),
         may_mirror(pool),
     )
     baselines = {
@@ -172,9 +172,7 @@ class _Trial:
         """A plain residual network, trained as `finetune` trains, on every one of the labels."""
         small = max(self._pool.reader.shape[1:]) <= 64
         recipe = AutoencoderRecipe(widths=(32, 64) if small else (8, 32, 64), compact={"dimensions": 1})  # type: ignore[arg-type]
-        plain = Model.untrained(
-            self._model.description.model_copy(update={"recipe": recipe, "classes": (), "tuning": None})
-        )
+        plain = Model.untrained(self._model.description.bare(recipe=recipe))
         tuning, right = (
             Tuning(task="classify", frozen=False, from_scratch=True),
             {count: list[Tensor]() for count in seconds},

@@ -1,22 +1,21 @@
 """From a model and labelled data to a classifier, a segmenter or a detector, and its scores."""
 
-from collections import Counter
-from collections.abc import Mapping
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 import torch
 
 from lapdae.config import Head, StackRecipe, Task, Tuning
-from lapdae.data.annotations import mask_name
-from lapdae.data.examples import classes_present, mask_values, rarest_classes, task_of
+from lapdae.data.examples import task_of
+from lapdae.data.folders import with_masks
 from lapdae.data.opening import Data
 from lapdae.data.reader import Reader
 from lapdae.data.tiles import tiled
 from lapdae.errors import LapdaeError
-from lapdae.evaluation.splits import Labelled, Split, check_classes, classes_of, labelled, split
+from lapdae.evaluation.lessons import lesson_for
 from lapdae.model.model import Model, load
 from lapdae.model.recording import Recording
-from lapdae.model.teaching import Teacher, scores_of
+from lapdae.model.scoring import scores_of
+from lapdae.model.teaching import Teacher
 from lapdae.outputs import PathLike
 from lapdae.training.team import team
 
@@ -55,6 +54,8 @@ def finetune(
     recording = Recording(out, [model, train, test], minutes, resume=resume, force=force)
     _check_options(encoder, head, size, steps, minutes)
     model = load(model)
+    if task == "segment":
+        train, test = (with_masks(data) if isinstance(data, str) else data for data in (train, test))  # type: ignore[assignment]
     given = [
         model.reader(data, axes, tile=0, labelled=True, out=recording.out).source
         for data in (train, test)
@@ -79,24 +80,11 @@ def finetune(
         return finished
 
     with recording.trainer(seed, tensorboard) as trainer:
-        tile, device = (
-            (preprocessing.tile or 0) if task == "classify" else 0,
-            None if tuning.is_dense else trainer.hardware.device,
-        )
-        readers = [
-            Reader(tiled(source, tile), preprocessing, keep_for=keep)
-            for source, keep in zip(given, (device, None), strict=False)
-        ]
-        if task == "classify":
-            parts, classes, unknown = _by_label(readers, labels, seed)
-        else:
-            parts, present, seen = _by_annotation(readers, task, labels, seed)
-            values = mask_values(present, given[0]) if task == "segment" else ()
-            classes, tuning = (
-                tuple(map(mask_name, values) if values else sorted(present)),
-                tuning.changed(mask_values=values),
-            )
-            unknown = {mask_name(name) if values else name for name in seen - set(present) - {255}}
+        pool, *tested = (tiled(source, (preprocessing.tile or 0) * (task == "classify")) for source in given)
+        readers = [Reader(pool, preprocessing, keep_for=None if tuning.is_dense else trainer.hardware.device)]
+        readers += [Reader(source, preprocessing) for source in tested]
+        parts, classes, unknown, values, ignored = lesson_for(task, readers, labels, seed)
+        tuning = tuning.changed(mask_values=values)
         teacher = Teacher(model, tuning, classes, trainer, recording.deadline, mirror)
         if task == "classify":
             teacher.classify(parts, balanced)
@@ -114,7 +102,8 @@ def finetune(
         "count": sum(map(parts.train.reader.source.is_usable, parts.train.rows)),
         **parts.summary(),
         "classes": list(classes),
-        "unknown_classes": sorted(unknown),
+        "unknown_classes": unknown,
+        **({"ignored_mask_values": list(ignored)} if values else {}),
         "encoder": "frozen" if frozen else "trained",
         "mirror": teacher.mirror,
         "steps": teacher.outcome.steps,
@@ -135,30 +124,3 @@ def _check_options(encoder: str | None, head: str, size: int | None, steps: int 
         raise LapdaeError("--size must be from 16 to 2048.")
     if steps is not None and (steps < 1 or minutes is not None):
         raise LapdaeError("--steps must be at least 1, and cannot go with --minutes.")
-
-
-def _by_label(readers: list[Reader], count: int | None, seed: int) -> tuple[Split, tuple[str, ...], set[str]]:
-    pool = labelled(readers[0])
-    test = labelled(readers[1], pool.labels.values()) if len(readers) > 1 else None
-    check_classes(pool, test, count)
-    parts = split(pool, test, count, seed)
-    classes = classes_of(parts.train, parts.held)
-    return parts, classes, set(parts.scored.labels.values()) - set(classes)
-
-
-def _by_annotation(
-    readers: list[Reader], task: Task, count: int | None, seed: int
-) -> tuple[Split, Mapping[Any, int], set[Any]]:
-    """The split, the classes or mask values of all the training data, and those of the items to score."""
-    present = [classes_present(reader.source, task) for reader in readers]
-    pool, *test = (
-        Labelled(reader, rarest_classes(own), list(own)) for reader, own in zip(readers, present, strict=True)
-    )
-    title = pool.reader.source.title
-    if count is not None and not 1 <= count <= len(pool.rows):
-        raise LapdaeError(f"--labels must be from 1 to {len(pool.rows)}, all the annotated items of {title}.")
-    known = Counter(name for own in present[0].values() for name in own)
-    if not known:
-        raise LapdaeError(f"The annotations of {title} hold no objects: give some that do.")
-    parts = split(pool, test[0] if test else None, count, seed)
-    return parts, known, {name for row in parts.scored.rows for name in present[-1][row]}

@@ -108,6 +108,8 @@ def prepared(source: Source, recipe: Recipe, tile: int | None, seed: int) -> tup
         tile = max(LEAST_SIDE, 2 * window_side(recipe, RANK_OF_KIND[source.form.kind]))
     source = tiled(source, tile)
     preprocessing = fit_preprocessing(source, recipe.size, generator_for(seed, "survey"))
+    if recipe.square and preprocessing.kind == "image":
+        preprocessing = preprocessing.model_copy(update={"size": (recipe.size, recipe.size)})
     return source, preprocessing.model_copy(update={"tile": None}) if own_tiles else preprocessing
 
 

@@ -6,6 +6,7 @@ import time
 import torch
 
 from lapdae.data.opening import Data
+from lapdae.evaluation.layers import layer_scores
 from lapdae.evaluation.probing import probing
 from lapdae.evaluation.splits import check_classes, classes_of, labelled, split
 from lapdae.model.model import Model, load
@@ -21,6 +22,7 @@ def probe(
     test: Data | None = None,
     labels: int | None = None,
     out: PathLike | None = None,
+    layers: bool = False,
     seed: int = 0,
     axes: str | None = None,
     force: bool = False,
@@ -28,7 +30,8 @@ def probe(
     """Fit a linear classifier on frozen features, from all of `train` or from `labels` items balanced over classes.
 
     Returns a new model, with the scores in its `summary`. They come from `test` if given, and otherwise from items of
-    `train` that were held out. No setting is chosen on the items that are scored.
+    `train` that were held out. No setting is chosen on the items that are scored. With `layers`, each layer is also
+    probed by itself, as the Laplacian paper does.
     """
     start = time.perf_counter()
     out = check_output(out, force=force, inputs=[model, train, test]) if out is not None and team().leads else None
@@ -49,11 +52,13 @@ def probe(
 
     learned = {"classes": classes, "mirror": learner.mirror, "tuning": None}
     classifier = Model(model.description.model_copy(update=learned), networks)
+    each = layer_scores(networks.encoder, parts.train, parts.scored, classes) if layers and scores else None
     if out is not None:
         classifier.save(out, force=force)
     classifier.summary = {
         "accuracy": scores.accuracy if scores else None,
         "knn_accuracy": scores.knn_accuracy if scores else None,
+        **({"layers": each} if each else {}),
         "test_count": scores.items if scores else 0,
         "count": len(learner.rows),
         **parts.summary(),

@@ -6,8 +6,10 @@ from torch import Generator, Tensor
 from lapdae.config import AutoencoderRecipe
 from lapdae.methods.run import Run, part_way
 from lapdae.networks.autoencoders import Decoder
+from lapdae.networks.backbones import take_published_weights
 from lapdae.networks.encoder import Encoder
 from lapdae.objectives.denoising import Denoising, corruption_for
+from lapdae.objectives.transformation import Transformation
 from lapdae.ops.windows import random_windows
 from lapdae.training.loop import Schedule
 from lapdae.training.optimisers import Muon
@@ -23,12 +25,18 @@ def fit_autoencoder(
     size = run.reader.shape[1:]
     window = [min(length, window_side(recipe, len(size))) for length in size]
 
+    if recipe.published and recipe.backbone:
+        take_published_weights(recipe.backbone, encoder, run.reader.shape[0])
+
     def batch_at(step: int, generator: Generator) -> Tensor:
         now, then = (team().share(shuffler(at).tolist()) for at in (step, step + 1))
         x = run.reader.read(now, [then]).x.to(run.hardware.device)
-        x = x if tuple(window) == size else random_windows(x, window, 1, generator)
+        # A dense decoder fits one size alone.
+        x = x if tuple(window) == size or recipe.dense_decoder else random_windows(x, window, 1, generator)
         if recipe.restores and x.ndim > 3:  # a mirror image is as good an example of clean data
             x = x.flip([axis for axis in (-1, -2) if step >> -axis & 1])
+        if recipe.flips:
+            x[step % 2 :: 2] = x[step % 2 :: 2].flip(-1)
         return x
 
     objectives = _objectives(encoder, decoder, recipe)
@@ -36,7 +44,8 @@ def fit_autoencoder(
     for index, (task, objective) in enumerate(objectives.items()):
         steps = min(recipe.steps[index % len(recipe.steps)], recipe.epochs * shuffler.steps_per_epoch)
         end = part_way(deadline, 1 / (len(objectives) - index))
-        schedule = Schedule(recipe.learning_rate, steps, end, recipe.decay)
+        cut = recipe.tenfold_cut_every and recipe.tenfold_cut_every * shuffler.steps_per_epoch
+        schedule = Schedule(recipe.learning_rate, steps, end, recipe.decay, tenfold_cut_every=cut)
         optimiser = Muon(objective.parameters()) if recipe.restores else None
         run.outcomes.append(run.trainer.train(task, objective, batch_at, schedule, optimiser))
         taken.append(run.outcomes[-1].steps)
@@ -49,6 +58,9 @@ def window_side(recipe: AutoencoderRecipe, rank: int) -> int:
 
 def _objectives(encoder: Encoder, decoder: torch.nn.Module, recipe: AutoencoderRecipe) -> dict[str, torch.nn.Module]:
     corruptions = [corruption_for(noise) for noise in recipe.noise]
+    if recipe.transformation:
+        objective = Transformation(encoder, decoder, corruptions, (recipe.reconstruction, recipe.transformation))
+        return {"Training": objective.to(next(encoder.parameters()).device)}
     if not recipe.greedy:
         return {"Training": Denoising(encoder, decoder, corruptions, spread=recipe.noise_spread)}
     assert isinstance(decoder, Decoder)

@@ -1,5 +1,6 @@
 """Sizing a recipe to the time allowed, from measurements of this machine."""
 
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
@@ -38,7 +39,7 @@ def _effort(recipe: Recipe, run: Run, deadline: float) -> tuple[float, float]:
     operation, wanted = _operation_seconds(run), 1.0
     for _ in range(4):
         effort = wanted
-        fitting, compact = _estimate(scaled(recipe, effort), run, operation)
+        fitting, compact = _estimate(scaled(recipe, effort), run, operation, run.count)
         allowed = max(deadline - time.perf_counter(), 1e-3) * _PLANNED_SHARE
         # An autoencoder gains most from its training steps, so its embedding gets a smaller part.
         room = allowed / (fitting + compact) / (1 if isinstance(recipe, StackRecipe) else 3)
@@ -49,18 +50,18 @@ def _effort(recipe: Recipe, run: Run, deadline: float) -> tuple[float, float]:
 
 
 def pretraining_seconds(recipe: Recipe, run: Run) -> float:
-    """About what `recipe` takes on this machine. A model's file holds no time, so that equal runs give equal files."""
+    """About what `recipe` takes on this machine with plenty of data. A model holds no time, so that runs repeat."""
     operation = _operation_seconds(run)
     if isinstance(recipe, StackRecipe):
         products = sum(2 * stage.filters * stage.components * recipe.batch * stage.steps for stage in recipe.stages)
-        return sum(_estimate(recipe, run, operation)) + _SPARSE_STEP * operation * products
+        return sum(_estimate(recipe, run, operation, sys.maxsize)) + _SPARSE_STEP * operation * products
     channels, *size = run.reader.shape
-    window = tuple(min(length, window_side(recipe, len(size))) for length in size)
+    window = size if recipe.dense_decoder else [min(length, window_side(recipe, len(size))) for length in size]
     with torch.random.fork_rng(devices=[]):
         networks = placed(Networks(recipe, channels, tuple(size)), run.hardware.device).eval()
     x = torch.ones((8, channels, *window), device=run.hardware.device)
     passes = 3 * sum(recipe.steps) * recipe.batch * len(recipe.noise) / len(recipe.steps)
-    return sum(_estimate(recipe, run, operation)) + passes * _seconds(lambda: networks.restore(x)) / len(x)
+    return sum(_estimate(recipe, run, operation, sys.maxsize)) + passes * _seconds(lambda: networks.restore(x)) / len(x)
 
 
 def _operation_seconds(run: Run) -> float:
@@ -95,7 +96,7 @@ def scaled(recipe: Recipe, effort: float) -> Recipe:
     return recipe.changed(stages=stages, items=items, patches=patches, compact=compact)
 
 
-def _estimate(recipe: Recipe, run: Run, operation: float) -> tuple[float, float]:
+def _estimate(recipe: Recipe, run: Run, operation: float, available: int) -> tuple[float, float]:
     """Seconds for the stack's passes over the data, and for the compact embedding."""
     channels, *size = run.reader.shape
     with torch.random.fork_rng(devices=[]):
@@ -105,7 +106,6 @@ def _estimate(recipe: Recipe, run: Run, operation: float) -> tuple[float, float]
         whole = _seconds(lambda: encoder.features(x)) / len(x) + run.reader.seconds_an_item
         lower = sum(_seconds(partial(encoder.first(count), x)) for count in range(1, len(encoder.stages))) / len(x)
 
-    available = run.count
     items = compact_items(recipe.compact, available)
     basis, directions = min(items, BASIS_ITEMS), 2 * recipe.compact.dimensions
     products = 2 * encoder.dimensions * (basis**2 + directions * (basis + 2 * items + recipe.compact.dimensions))

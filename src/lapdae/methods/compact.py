@@ -89,4 +89,4 @@ def _whitened_basis(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """The mean of `rows`, and the matrix `(dimensions, count)` that standardises and whitens them."""
     mean, spread = rows.mean(0), spread_of(rows)
     components = principal_components(rows.sub_(mean).div_(spread), count)
-    return mean, components.whitening(0.01) / spread[:, None]
+    return mean, (components.whitening(0.01) / spread[:, None]).contiguous()  # as a checkpoint would give it back

@@ -17,6 +17,7 @@ from lapdae.data.shelf import Place, Shelf
 from lapdae.data.source import Source
 from lapdae.networks.layers import stretched
 from lapdae.objectives.supervised import Examples
+from lapdae.outputs import check_room
 
 SIDE = 256
 _WINDOW_SIDE = {2: 224, 3: 96}
@@ -45,6 +46,8 @@ class Windows:
 
         def keep(example: Example) -> tuple[int, tuple[Place, Any]]:
             size = example.x.shape[1:]
+            if not self._shelf.size:
+                check_room(len(rows) * (example.x.nbytes + 2 * example.x[0].numel()), "Fine-tuning")
             if self._is_mask:
                 mask = mask_at(mask_target(source, example, tuning.mask_values), size)
                 self._positions += mask[mask != IGNORED].bincount(minlength=len(classes))
@@ -117,13 +120,14 @@ class Windows:
 
 
 def side_for_boxes(source: Source, rows: Sequence[int], preprocessing: Preprocessing, classes: Sequence[str]) -> int:
-    """The usual side, or more if the small boxes would otherwise shrink to a few pixels."""
+    """The usual side, or more if small boxes would shrink to a few pixels. Large ones must still fit a window."""
 
     def relative(example: Example) -> Tensor:
         return box_target(source, example, classes).corners / math.sqrt(math.prod(example.size))
 
-    small = small_side(list(each_example(source, rows[:64], preprocessing, 8, "Measuring boxes", relative)))
-    return max(SIDE, min(2048, round(_SMALL_BOX / small)))
+    corners = list(each_example(source, rows[:64], preprocessing, 8, "Measuring boxes", relative))
+    longest = max((float(_sides(own).max()) for own in corners if len(own)), default=1)
+    return max(SIDE, min(2048, round(_SMALL_BOX / small_side(corners)), round(1.5 * _WINDOW_SIDE[2] / longest)))
 
 
 def small_side(corners: Sequence[Tensor]) -> float:

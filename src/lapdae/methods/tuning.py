@@ -23,9 +23,10 @@ from lapdae.training.team import team
 
 TASK = "Fine-tuning"
 
-_RATE = 0.1  # Muon's, for the new convolutions; the others' are shares of it
-_HEAD_SHARE, _ENCODER_SHARE, _SCRATCH_SHARE, _WIDE_HEAD_SHARE = 0.03, 0.01, 0.03, 0.001
+_HEAD_RATES = {"deep": 3e-3, "linear": 3e-3, "masci": 1e-3, "fc6-8": 1e-4}  # Adam's
+_ENCODER_RATE = 1e-3
 _LEAST_STEPS = 100
+_LITTLE_ERROR = 0.05  # below it, there is less to gain, and less time is spent
 _SHIFT = 1 / 14
 _FEW_EPOCHS = 10  # beyond this many, items would be learned by heart without stronger changes
 
@@ -34,16 +35,17 @@ ExamplesOf = Callable[[Sequence[int], Sequence[int], Generator], Examples]  # th
 
 class Effort(NamedTuple):
     batch: int
+    rate: float  # Muon's, for the new convolutions
     epochs: int  # at most
     products: float  # multiplications, at most
     widths: tuple[int, ...]
 
 
 _EFFORTS = {
-    "classify": Effort(128, 40, 15e12, (64, 128, 256)),
-    "multilabel": Effort(32, 60, 15e12, (64, 128, 256)),
-    "segment": Effort(8, 80, 7e12, (48, 96, 128)),
-    "detect": Effort(8, 80, 7e12, (48, 96, 128)),
+    "classify": Effort(256, 0.055, 40, 15e12, (48, 112, 256)),
+    "multilabel": Effort(32, 0.055, 60, 15e12, (48, 112, 256)),
+    "segment": Effort(8, 0.1, 80, 7e12, (48, 96, 128)),
+    "detect": Effort(8, 0.1, 80, 7e12, (48, 96, 128)),
 }
 
 
@@ -66,8 +68,8 @@ def batch_for(tuning: Tuning, items: int) -> int:
     return max(most if tuning.is_dense else min(most, max(16, items // 16)), 2 * team().size)
 
 
-def default_steps(network: nn.Module, tuning: Tuning, channels: int, items: int) -> int:
-    """Counted in operations and not by a clock, so that a run repeats."""
+def default_steps(network: nn.Module, tuning: Tuning, channels: int, items: int, known_error: float) -> int:
+    """Counted in operations and not by a clock, so that a run repeats. `known_error` is that of the probe."""
     effort, products = _EFFORTS[tuning.task], []
 
     def count(layer: nn.Module, _: object, output: Tensor) -> None:
@@ -79,8 +81,10 @@ def default_steps(network: nn.Module, tuning: Tuning, channels: int, items: int)
     network.eval()(torch.zeros((1, channels, *tuning.window), device=next(network.parameters()).device))
     for hook in hooks:
         hook.remove()
-    batch = batch_for(tuning, items)
-    return max(1, round(min(effort.products / sum(products), max(effort.epochs * items, _LEAST_STEPS * batch)) / batch))
+    batch, share = batch_for(tuning, items), min(1, max(0.25, known_error / _LITTLE_ERROR))
+    return max(
+        1, round(min(share * effort.products / sum(products), max(effort.epochs * items, _LEAST_STEPS * batch)) / batch)
+    )
 
 
 def with_repeats(rows: Sequence[int], labels: Mapping[int, str]) -> list[int]:
@@ -123,7 +127,7 @@ def tune(
         now, then = ([rows[at] for at in team().share(shuffler(when).tolist())] for when in (step, step + 1))
         return examples_of(now, then, generator)
 
-    schedule = Schedule(_RATE, tuning.steps, deadline, warm_up=10)
+    schedule = Schedule(1, tuning.steps, deadline, warm_up=10)
     return trainer.train(TASK, objective, batch_at, schedule, _optimiser(objective.network, tuning))
 
 
@@ -132,12 +136,15 @@ def _optimiser(network: nn.Module, tuning: Tuning) -> Together:
     convolutions = (layer for layer in network.modules() if isinstance(layer, tuple(CONVOLUTION.values())))
     normalised = {layer.weight for layer in convolutions if layer.bias is None} - stem
     trained = [weights for weights in network.parameters() if weights.requires_grad]
-    encoder_share = _SCRATCH_SHARE if tuning.from_scratch and tuning.head == "deep" else _ENCODER_SHARE
-    head_share = {"deep": _HEAD_SHARE, "fc6-8": _WIDE_HEAD_SHARE}.get(tuning.head, _ENCODER_SHARE)
+    head_rate = _HEAD_RATES[tuning.head]
+    encoder_rate = head_rate if tuning.from_scratch and tuning.head == "deep" else _ENCODER_RATE
     return Together(
         [
-            (Muon([weights for weights in trained if weights in normalised], 0.8, steady=True), 1),
-            (Adam([weights for weights in trained if weights in stem]), min(encoder_share, 3 * head_share)),
-            (Adam([weights for weights in trained if weights not in normalised | stem]), head_share),
+            (
+                Muon([weights for weights in trained if weights in normalised], 0.8, steady=True),
+                _EFFORTS[tuning.task].rate,
+            ),
+            (Adam([weights for weights in trained if weights in stem]), encoder_rate),
+            (Adam([weights for weights in trained if weights not in normalised | stem]), head_rate),
         ]
     )

@@ -5,6 +5,7 @@ They are mapped rather than loaded, so a search's memory does not grow with the 
 
 import hashlib
 import os
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -58,6 +59,9 @@ def remember(path: Path, parts: Iterable[Records], dtype: np.dtype[Any], count: 
                 file, {"descr": dtype.descr, "fortran_order": False, "shape": (count,)}
             )
             file.writelines(part.tobytes() for part in parts)
+        for left in path.parent.glob(".*.npy"):  # by a process that was killed while it wrote
+            if left.stat().st_mtime < time.time() - 3600:
+                left.unlink()
         used = 0
         for kept in sorted(path.parent.glob("?" * 32 + ".np?"), key=lambda kept: -kept.stat().st_mtime_ns):
             used += kept.stat().st_size

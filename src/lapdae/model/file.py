@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Self
 
 import safetensors
 import safetensors.torch
@@ -28,6 +28,10 @@ class Description(BaseModel):
     classes: tuple[str, ...] = ()  # a classifier's, in the order of its outputs
     mirror: bool = False  # whether the labels showed that an item and its mirror image are of one class
     tuning: Tuning | None = None
+
+    def bare(self, **changes: Any) -> Self:
+        """Without what labels have taught."""
+        return self.model_copy(update={"classes": (), "mirror": False, "tuning": None, **changes})
 
 
 def write_model(path: Path, description: Description, weights: dict[str, Tensor]) -> None:

@@ -105,7 +105,7 @@ class Model:
     def digest(self) -> str:
         """The same for two models only if they give the same answers."""
         digest = hashlib.sha256(self.description.model_dump_json().encode())
-        for weights in self.networks.state_dict().values():
+        for _, weights in sorted(self.networks.state_dict().items()):
             digest.update(weights.cpu().flatten().contiguous().numpy().data)
         return digest.hexdigest()
 

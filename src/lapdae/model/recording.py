@@ -18,7 +18,7 @@ from lapdae.model.model import Model, load
 from lapdae.outputs import PathLike, check_output, refuse_inputs, replacing
 from lapdae.training.checkpoint import Checkpoint
 from lapdae.training.hardware import detect
-from lapdae.training.log import Log
+from lapdae.training.log import Log, is_log
 from lapdae.training.loop import Trainer
 from lapdae.training.team import team
 
@@ -42,6 +42,8 @@ class Recording:
         )
         if self._checkpoint_file and self._checkpoint_file.exists() and not (resume or force):
             raise LapdaeError(f"{self._checkpoint_file} holds an interrupted run: go on with --resume, or use --force.")
+        if self._log_file and self._log_file.exists() and not is_log(self._log_file):
+            check_output(self._log_file, force=force)
         self._settings: dict[str, Any] = {}
         self._sources: Sequence[Source] = ()
         self._marks: dict[int, str] | None = None
@@ -64,7 +66,8 @@ class Recording:
                 model.summary = json.loads(self._receipt(model).read_bytes())
             if model is None or not model.summary:
                 model = None
-                check_output(self.out, force=self._force)
+                if not self._force:
+                    raise LapdaeError(f"{self.out} already exists, from another run: --resume --force will replace it.")
         weights = model.networks.state_dict() if model else {}
         facts = model and (model.description.model_dump(mode="json"), list(weights), model.summary)
         facts, tensors = team().gather(facts, list(weights.values()))[0]
@@ -80,7 +83,9 @@ class Recording:
     def trainer(self, seed: int, tensorboard: PathLike | None) -> Iterator[Trainer]:
         checkpoint = Checkpoint(self._checkpoint_file, lambda kept: self._describe(kept, log))
         length = 0
-        if self._resume:
+        if not self._resume:
+            self._remove_checkpoint()
+        else:
             checkpoint.read()
             if kept := checkpoint.recall("Run"):
                 self._check_unchanged(kept.facts["settings"], kept.tensors["marks"])

@@ -1,6 +1,7 @@
-"""Each task's way from a pretrained model and a split of labelled items to a fine-tuned model and its scores."""
+"""Each task's way from a pretrained model and a split of labelled items to a fine-tuned model."""
 
 import copy
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,20 +10,20 @@ import torch
 from torch import Tensor, nn
 
 from lapdae.config import Tuning
-from lapdae.data.examples import IGNORED, Boxes, Example, box_target, each_example, mask_target, presence
-from lapdae.data.source import Source
+from lapdae.data.examples import IGNORED, presence
 from lapdae.evaluation import metrics
 from lapdae.evaluation.calibration import blend, fitted_weights
 from lapdae.evaluation.probing import class_numbers, probing
 from lapdae.evaluation.splits import Labelled, Split, hold_out
 from lapdae.methods.dense import SIDE, Windows, side_for_boxes
 from lapdae.methods.tuning import ExamplesOf, batch_for, default_steps, tune, whole_items, with_repeats, with_widths
-from lapdae.model.dense import detected, segmented
 from lapdae.model.model import Model
+from lapdae.model.scoring import boxes_found
 from lapdae.networks.heads import Affine
 from lapdae.networks.layers import placed
 from lapdae.networks.tuned import Classifier, trunk_of, tuned_network
 from lapdae.objectives.supervised import Supervised
+from lapdae.progress import tell
 from lapdae.training.loop import Outcome, Trainer
 from lapdae.training.randomness import seeded
 from lapdae.training.team import team
@@ -45,11 +46,10 @@ class Teacher:
     outcome: Outcome | None = None
 
     def __post_init__(self) -> None:
-        description = self.pretrained.description.model_copy(update={"classes": (), "tuning": None})
+        description, self.networks = self.pretrained.description, copy.deepcopy(self.pretrained.networks)
+        self._start, self._probe_error = self.networks.encoder, 1.0
         if self.tuning.from_scratch:
-            self.networks = Model.untrained(description.model_copy(update={"seed": self.trainer.seed})).networks
-        else:
-            self.networks = copy.deepcopy(self.pretrained.networks)
+            self._start = Model.untrained(description.bare(seed=self.trainer.seed)).networks.encoder
         self.networks.head = self.networks.tuned = None
         self.preprocessing = description.preprocessing
 
@@ -62,9 +62,11 @@ class Teacher:
         items = parts.train
         taught, kept = hold_out(items.rows, items.labels, parts.digest, _MOST_VALIDATION)
         probe = self._probe(items, kept) if self.tuning.with_probe else None
-        network = self.teach_labels(items._replace(rows=taught))
         counts = class_numbers(items, items.rows, self.classes).bincount(minlength=len(self.classes))
         log_shares, truth = (counts.clamp(min=1) / counts.max()).log(), class_numbers(items, kept, self.classes)
+        if kept and probe is not None:
+            self._probe_error = float((probe.argmax(1) != truth).float().mean())
+        network = self.teach_labels(items._replace(rows=taught))
         weights = torch.tensor([0.0, 1, 0] if probe is None else [1.0, 0, 0])
         if kept and probe is not None:
             weights = blend(probe, self.votes(items, kept), log_shares, truth)
@@ -140,7 +142,7 @@ class Teacher:
         return network
 
     def _built(self, **settings: Any) -> nn.Module:
-        encoder, channels = self.networks.encoder, self.preprocessing.channels
+        encoder, channels = self._start, self.preprocessing.channels
         self.tuning = with_widths(self.tuning.changed(**settings), encoder, channels)
         with seeded(self.trainer.seed, "new layers"):
             network = tuned_network(encoder, self.tuning, channels, len(self.classes))
@@ -149,12 +151,16 @@ class Teacher:
 
     def _steps(self, items: int) -> int:
         assert self.networks.tuned is not None
-        return self.tuning.steps or default_steps(self.networks.tuned, self.tuning, self.preprocessing.channels, items)
+        return self.tuning.steps or default_steps(
+            self.networks.tuned, self.tuning, self.preprocessing.channels, items, self._probe_error
+        )
 
     def _train(self, rows: Sequence[int], examples_of: ExamplesOf, weights: Tensor | None = None) -> None:
         assert self.networks.tuned is not None
         objective = Supervised(self.networks.tuned, self.tuning.task, weights)
         tuning = self.tuning.changed(steps=self._steps(len(set(rows))))
+        if self.deadline is not None and time.perf_counter() > self.deadline:
+            tell("Reading and probing have used up --minutes, so the new layers get next to no training.")
         self.outcome = tune(objective, tuning, rows, examples_of, self.trainer, self.deadline)
         self.tuning = tuning.changed(steps=self.outcome.steps)
 
@@ -163,66 +169,3 @@ class Teacher:
             return self.networks.votes(x, self.mirror, self.tuning.crops)
 
         return torch.from_numpy(self.pretrained.for_each(items.reader, votes, "Judging", rows)[1])
-
-
-def scores_of(model: Model, items: Labelled) -> dict[str, Any]:
-    """The task's own measures, with the figures of each class."""
-    tuning, source, classes = model.description.tuning, items.reader.source, model.classes
-    assert tuning is not None and model.networks.tuned is not None
-    if tuning.task == "detect":
-        pictures = boxes_found(model, source, items.rows, "Scoring")
-        scores = metrics.ranking_scores(metrics.box_rankings(pictures, len(classes)), classes, "envelope")
-        return {**scores, "detector": "FCOS", "test_count": len(pictures)}
-    if tuning.task == "segment":
-        return _mask_scores(model, tuning, items)
-
-    def logits(x: Tensor) -> Tensor:
-        return torch.cat(model.networks.logits(x, model.description.mirror, tuning.crops), 1)
-
-    rows, found = model.for_each(items.reader, logits, "Scoring", items.rows)
-    ours, *probe = torch.from_numpy(found).split(len(classes), 1)
-    if tuning.task == "multilabel":
-        rankings = metrics.presence_rankings(ours, presence(source, rows, classes))
-        return {**metrics.ranking_scores(rankings, classes, "steps"), "test_count": len(rows)}
-    truth = class_numbers(items, rows, classes)
-    scores = metrics.confusion_scores(metrics.confusion_of(truth, ours.argmax(1), len(classes)), classes)
-    probe_accuracy = int((probe[0].argmax(1) == truth).sum()) / len(rows) if probe else None
-    return {**scores, "probe_accuracy": probe_accuracy, "test_count": len(rows)}
-
-
-def boxes_found(model: Model, source: Source, rows: Sequence[int], task: str) -> list[Any]:
-    """What was found in each picture, and what was there."""
-    tuning, network = model.description.tuning, model.networks.tuned
-    assert tuning is not None and network is not None
-
-    def both(example: Example) -> list[Tensor]:
-        return [*box_target(source, example, model.classes), *detected(network, tuning, example)]
-
-    shares = _shared(model, source, rows, task, both)
-    return [(metrics.Found(*parts[3:]), Boxes(*parts[:3])) for parts in shares]
-
-
-def _mask_scores(model: Model, tuning: Tuning, items: Labelled) -> dict[str, Any]:
-    source, classes, network = items.reader.source, model.classes, model.networks.tuned
-    assert network is not None
-    confusion = torch.zeros((len(classes) + 1, len(classes)), dtype=torch.long)
-
-    def count(example: Example) -> list[Tensor]:
-        truth = mask_target(source, example, tuning.mask_values)
-        confusion.add_(metrics.confusion_of(truth, segmented(network, tuning, example), len(classes)))
-        return []
-
-    scored = _shared(model, source, items.rows, "Scoring", count)
-    total = torch.stack([theirs for _, (theirs,) in team().gather(None, [confusion])]).sum(0)
-    scores = metrics.confusion_scores(total, classes)
-    return {"miou": metrics.mean_of(scores["per_class"], "iou"), **scores, "test_count": len(scored)}
-
-
-def _shared(model: Model, source: Source, rows: Sequence[int], task: str, use: Any) -> list[Sequence[Tensor]]:
-    """`use` of each example, which gives as many tensors for each, from all the processes."""
-    assert model.description.tuning is not None
-    preprocessing, side = model.description.preprocessing, model.description.tuning.side
-    mine = list(each_example(source, team().share(rows), preprocessing, side, task, use))
-    shares = team().gather(list(map(len, mine)), [tensor for parts in mine for tensor in parts])
-    team().pool_skips(source)
-    return [tensors[at * size : (at + 1) * size] for sizes, tensors in shares for at, size in enumerate(sizes)]

@@ -4,11 +4,13 @@ import torch
 from torch import Tensor, nn
 
 from lapdae.config import Recipe, StackRecipe
+from lapdae.networks.alexnet import alexnet
 from lapdae.networks.autoencoders import Autoencoder, Decoder, autoencoder
 from lapdae.networks.backbones import backbone_network
 from lapdae.networks.heads import Affine, unordered
 from lapdae.networks.skips import SkipDecoder, skip_network
 from lapdae.networks.stack import SparseCoder, stack
+from lapdae.networks.tied import tied_network
 from lapdae.networks.tuned import Classifier
 from lapdae.ops.windows import fixed_crops
 
@@ -23,6 +25,9 @@ class Networks(nn.Module):
             self.encoder = stack(recipe, channels, size)
         elif recipe.backbone is not None:
             self.encoder, self.decoder = backbone_network(recipe.backbone, recipe.grid, channels, size)
+        elif recipe.network in ("alexnet", "tied"):
+            build = alexnet if recipe.network == "alexnet" else tied_network
+            self.encoder, self.decoder = build(recipe.widths, recipe.grid, channels, size)
         elif recipe.restores:
             self.encoder, self.decoder = skip_network(recipe, channels, size)
         else:

@@ -37,6 +37,13 @@ def backbone_network(name: str, grid: int, channels: int, size: tuple[int, ...])
     return Encoder(stages, grid), Decoder(ups)
 
 
+def take_published_weights(name: str, encoder: Encoder, channels: int) -> None:
+    with torch.random.fork_rng(devices=[]):
+        backbone = _create(name, channels, published=True)
+    for module, stage in zip(_stages_of(backbone), encoder.stages, strict=True):
+        stage.module.load_state_dict(module.state_dict())
+
+
 def published_network(name: str, side: int, device: torch.device) -> tuple[Callable[[Tensor], Tensor], int]:
     """Any timm model as a function of colour pictures from 0 to 1, and the side at which to show it those of `side`."""
     network = placed(_timm_model(name, 3, published=True), device)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torchvision.models.detection import FCOS
 from torchvision.models.detection.anchor_utils import AnchorGenerator
@@ -23,8 +24,16 @@ class AsItIs(nn.Module):
         return detections
 
 
+class ExactHead(FCOSHead):  # type: ignore[misc]
+    """In bfloat16, a corner past 256 pixels would be off by two."""
+
+    def forward(self, maps: list[Tensor]) -> Any:
+        with torch.autocast(maps[0].device.type, enabled=False):
+            return super().forward([found.float() for found in maps])
+
+
 def detector(pyramid: TopDown, classes: int) -> nn.Module:
-    head = FCOSHead(pyramid.out_channels, 1, classes, num_convs=0)  # the pyramid ends in a convolution of its own
+    head = ExactHead(pyramid.out_channels, 1, classes, num_convs=0)  # the pyramid ends in a convolution of its own
     nn.init.ones_(head.regression_head.bbox_reg.bias)  # at zero, the rectifier behind it could pass no gradient
     network = FCOS(
         pyramid,

@@ -18,6 +18,28 @@ MAX_POOL = {1: nn.MaxPool1d, 2: nn.MaxPool2d, 3: nn.MaxPool3d}
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
+class Dropout(nn.Module):
+    """Draws from the generator that it is handed, so that a resumed run repeats."""
+
+    generator: torch.Generator | None = None
+
+    def __init__(self, share: float) -> None:
+        super().__init__()
+        self.share = share
+
+    @classmethod
+    def draw_from(cls, generator: torch.Generator, within: nn.Module) -> None:
+        for module in within.modules():
+            if isinstance(module, cls):
+                module.generator = generator
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training:
+            return x
+        generator, self.generator = self.generator, None  # a model that held one could not be copied everywhere
+        return x * (torch.rand(x.shape, generator=generator, device=x.device) >= self.share) / (1 - self.share)
+
+
 def channels_last(x: Tensor) -> Tensor:
     """The layout in which convolutions need no reordering. `to` rather than `contiguous`, which skips one channel."""
     return x.to(memory_format=_CHANNELS_LAST[x.ndim]) if x.ndim in _CHANNELS_LAST else x

@@ -75,7 +75,8 @@ class Level(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.first(x)
-        return x if self.branch is None else x.add(self.branch(x))
+        joined: Tensor = x if self.branch is None else x + self.branch(x)
+        return joined
 
 
 class Trunk(nn.Module):
@@ -92,7 +93,9 @@ class Trunk(nn.Module):
         for index, width in enumerate(widths):
             first = unit(rank, self.channels[-1], width, *((3, 2) if index else (1, 1)))
             kernel = 1 if index and index == len(widths) - 1 and not dense else 3  # by then a map is a few cells wide
-            self.levels.append(Level(first, unit(rank, width, width, kernel) if index or len(widths) == 1 else None))
+            self.levels.append(
+                Level(first, unit(rank, width, width, kernel) if index or len(widths) == 1 or not dense else None)
+            )
             if index:
                 self.channels.append(width)
                 self.strides.append(2 * self.strides[-1])
@@ -123,7 +126,7 @@ class TopDown(nn.Module):
         ):
             size = [length // stride for length in x.shape[2:]]
             here = stretched(sideways(found), size)
-            above = maps[str(stride)] = join(here if above is None else here + stretched(above, size))
+            above = maps[str(stride)] = join(here if above is None else here + stretched(above, size)).float()
         return dict(reversed(maps.items()))
 
 

@@ -9,28 +9,13 @@ from torch import Tensor, nn
 
 from lapdae.config import Tuning
 from lapdae.networks.encoder import Encoder
-from lapdae.networks.layers import CONVOLUTION, stretched
+from lapdae.networks.layers import CONVOLUTION, Dropout, stretched
 from lapdae.networks.trunk import Stem, TopDown, Trunk
 from lapdae.ops.pooling import gaussian_pool
 
 _FLAT_GRID = 6  # AlexNet's, below fc6
 _HIDDEN = {"linear": (), "masci": (300,), "fc6-8": (4096, 4096)}
 _PYRAMID_WIDTH = {"segment": 48, "detect": 64}
-
-
-class Dropout(nn.Module):
-    """Draws from the generator that it is handed, so that a resumed run repeats."""
-
-    generator: torch.Generator | None = None
-
-    def __init__(self, share: float) -> None:
-        super().__init__()
-        self.share = share
-
-    def forward(self, x: Tensor) -> Tensor:
-        if not self.training:
-            return x
-        return x * (torch.rand(x.shape, generator=self.generator, device=x.device) >= self.share) / (1 - self.share)
 
 
 class Classifier(nn.Module):

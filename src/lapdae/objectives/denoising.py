@@ -7,7 +7,7 @@ from torch import Generator, Tensor, nn
 
 from lapdae.config import Noise
 from lapdae.networks.autoencoders import Autoencoder
-from lapdae.networks.layers import channels_last
+from lapdae.networks.layers import Dropout, channels_last
 from lapdae.ops.corruptions import Corruption, GaussianNoise, InPyramid, LaplacianNoise, Masking, SpikeNoise
 
 
@@ -19,11 +19,25 @@ def corruption_for(noise: Noise) -> Corruption:
     return InPyramid(plain, noise.levels) if noise.levels > 1 else plain
 
 
-class Denoising(nn.Module):
-    """With frozen layers `below`, their output is what gets restored: one step of greedy stacking.
+def restoring_losses(restored: Tensor, corrupted: Tensor, clean: Tensor) -> dict[str, Tensor]:
+    """The first two hold a version of the batch for each corruption.
 
     Beside the loss stand three mean squared errors: ours, that of copying the input, and that of predicting the mean.
     """
+    error, copy_error = (
+        (x.float().unflatten(0, (-1, len(clean))) - clean).square().mean() for x in (restored, corrupted)
+    )
+    mean_error = (clean - clean.mean(0)).square().mean()
+    return {
+        "loss": len(restored) // len(clean) * error,
+        "error": error,
+        "copy_error": copy_error,
+        "mean_error": mean_error,
+    }
+
+
+class Denoising(nn.Module):
+    """With frozen layers `below`, their output is what gets restored: one step of greedy stacking."""
 
     def __init__(
         self,
@@ -40,19 +54,12 @@ class Denoising(nn.Module):
         self.corruptions = corruptions
 
     def forward(self, x: Tensor, generator: Generator) -> dict[str, Tensor]:
+        Dropout.draw_from(generator, self)
         with torch.no_grad():
             versions = torch.cat([self._varied(x, corrupt(x, generator), generator) for corrupt in self.corruptions])
             corrupted = self.below(channels_last(versions))  # (corruptions * batch, channels, *axes)
             clean = self.below(channels_last(x)).float()
-        restored = self.autoencoder(corrupted).float()
-        error = restored.unflatten(0, (-1, len(x))) - clean  # (corruptions, batch, channels, *axes)
-        squared = error.square().mean()
-        return {
-            "loss": len(self.corruptions) * squared,
-            "error": squared,
-            "copy_error": (corrupted.unflatten(0, (-1, len(x))) - clean).square().mean(),
-            "mean_error": (clean - clean.mean(0)).square().mean(),
-        }
+        return restoring_losses(self.autoencoder(corrupted), corrupted, clean)
 
     def _varied(self, x: Tensor, corrupted: Tensor, generator: Generator) -> Tensor:
         if not self.spread:

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Generator, Tensor, nn
 
 from lapdae.data.examples import IGNORED
-from lapdae.networks.tuned import Dropout
+from lapdae.networks.layers import Dropout
 
 _SMOOTHING = 0.1
 
@@ -29,9 +29,7 @@ class Supervised(nn.Module):
         self.network, self._task, self._weights = network, task, weights
 
     def forward(self, batch: Examples, generator: Generator) -> dict[str, Tensor]:
-        for module in self.network.modules():
-            if isinstance(module, Dropout):
-                module.generator = generator
+        Dropout.draw_from(generator, self)
         if self._task == "detect":
             losses: dict[str, Tensor] = self.network(batch.x, batch.targets)
             return {"loss": sum(losses.values(), batch.x.new_zeros(())), **losses}

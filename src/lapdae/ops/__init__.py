@@ -2,6 +2,7 @@
 
 from lapdae.ops.corruptions import Corruption, GaussianNoise, InPyramid, LaplacianNoise, Masking, SpikeNoise
 from lapdae.ops.pyramid import collapse, decompose, expand, level_sizes, reduce
+from lapdae.ops.warps import random_homographies, warp
 
 __all__ = [
     "Corruption",
@@ -14,5 +15,7 @@ __all__ = [
     "decompose",
     "expand",
     "level_sizes",
+    "random_homographies",
     "reduce",
+    "warp",
 ]

@@ -94,9 +94,13 @@ class Checkpoint:
         try:
             yield
         except (KeyboardInterrupt, LostProcessError) as error:
+            for number in before:  # torchrun follows a death with a SIGTERM to the others
+                signal.signal(number, signal.SIG_IGN)
             self.write()
             if self.path is not None and self.path.exists() and isinstance(error, KeyboardInterrupt):
-                raise KeyboardInterrupt(f"The work so far is in {self.path}: go on with --resume.") from None
+                raise KeyboardInterrupt(
+                    f"The work so far is in {self.path}: repeat the command with --resume."
+                ) from None
             raise
         finally:
             for number, handler in before.items():

@@ -33,6 +33,8 @@ def detect() -> Hardware:
         device = torch.empty(0, device=name).device
     except (RuntimeError, AssertionError) as error:
         raise LapdaeError(f"LAPDAE_DEVICE={name} is not a device of this machine: try {best}.") from error
+    if device.type == "cuda":  # float32 is asked for where precision matters, and cuDNN would keep 10 bits of it
+        torch.backends.cudnn.allow_tf32 = False
     forced = os.environ.get("LAPDAE_BFLOAT16")
     return Hardware(device, forced != "0" if forced else _has_bfloat16(device))
 

@@ -13,6 +13,11 @@ from lapdae.progress import tell
 _MONITORS_SHARE = 0.1  # of the time, at most
 
 
+def is_log(path: Path) -> bool:
+    with path.open("rb") as file:
+        return b'{"part": '.startswith(file.read(9))
+
+
 class Log:
     """`monitor` gives further figures, at some cost. The file goes on from its first `length` bytes."""
 
