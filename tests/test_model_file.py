@@ -27,12 +27,25 @@ def test_a_saved_classifier_gives_the_same_answers(small, name, tmp_path):
     np.testing.assert_allclose(loaded.embed(x[5:6]), loaded.embed(x)[5:6], atol=2e-5)
 
 
-@pytest.mark.parametrize("name", ["format1-stack", "format1-lapdae", "format1-cae", "format2-series"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "format1-stack",
+        "format1-lapdae",
+        "format1-cae",
+        "format2-series",
+        "format3-classifier",
+        "format3-alexnet",
+        "format3-tied",
+    ],
+)
 def test_stored_models_of_every_format_still_give_their_answers(name):
     """The files are never rewritten: a change that fails here needs a new format version and a migration."""
     model, expected = lapdae.load(STORED / f"{name}.safetensors"), np.load(STORED / f"{name}.npz")
     np.testing.assert_allclose(model.embed(expected["x"]), expected["embeddings"], atol=1e-3)
     assert model.predict(expected["x"]).labels == expected["labels"].tolist()
+    if "confidence" in expected:
+        np.testing.assert_allclose(model.predict(expected["x"]).confidence, expected["confidence"], atol=1e-3)
 
 
 def test_a_stored_sound_model_still_hears_the_same(tmp_path):
@@ -45,6 +58,13 @@ def test_a_stored_denoiser_still_restores_the_same():
     expected = np.load(STORED / "format2-denoiser.npz")
     restored = lapdae.denoise(STORED / "format2-denoiser.safetensors", expected["x"])
     np.testing.assert_allclose(restored, expected["restored"], atol=1e-4)
+
+
+def test_a_stored_segmenter_and_detector_still_find_the_same():
+    expected = np.load(STORED / "format3-dense.npz")
+    segmenter, detector = (lapdae.load(STORED / f"format3-{name}.safetensors") for name in ("segmenter", "detector"))
+    assert np.mean(segmenter.predict(expected["x"]).masks == expected["masks"]) > 0.999
+    np.testing.assert_allclose([box[2:] for box in detector.predict(expected["x"]).boxes], expected["boxes"], atol=0.01)
 
 
 def test_foreign_cut_and_newer_files_are_told_apart(model_file, tmp_path):

@@ -285,7 +285,7 @@ def reproduce(
     out
         The folder for the results. Runs that have ended are kept there, so an interrupted reproduction goes on.
     scale
-        small takes minutes on two cores, with stand-ins for ImageNet, Places and VOC.
+        small suits two cores, and has stand-ins for ImageNet, Places and VOC.
     data
         The folder that holds those sets. By default, that of the built-in ones.
     seeds

@@ -13,6 +13,7 @@ from lapdae.evaluation.ridge import PILOT_ITEMS, Pilot, solve
 from lapdae.evaluation.splits import Labelled
 from lapdae.evaluation.spool import spooling
 from lapdae.networks.encoder import Encoder
+from lapdae.outputs import check_room
 from lapdae.training.team import team
 
 _FEATURES = 9216
@@ -48,6 +49,7 @@ def layer_scores(
 
     truth, *first = map(torch.cat, zip(*passes(train, train.rows[:PILOT_ITEMS], "Layers: settings"), strict=True))
     pilots, truths = [Pilot(rows, truth, len(classes)) for rows in first], []
+    check_room(2 * len(train.rows) * sum(rows.shape[1] for rows in first), "Probing the layers")
     with ExitStack() as files:
         spools = [files.enter_context(spooling(rows.shape[1], len(train.rows))) for rows in first]
         for known, *layers in chain(

@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 import torch.nn.functional as F
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from torch import Tensor
 
 from lapdae.figures.pictures import in_colour
@@ -35,7 +36,7 @@ def draw_plate(
     """`rows` of titled strips; then `maps` of points with their classes; then `curves` of a loss against steps."""
     heights = [0.35 + _WIDTH / sum(picture.shape[1] / picture.shape[0] for picture in row.values()) for row in rows]
     heights += [3.2] * (bool(maps) + bool(curves))
-    figure = Figure(figsize=(_WIDTH, sum(heights)), layout="constrained")
+    figure = Figure(figsize=(_WIDTH, sum(heights)), layout=ConstrainedLayoutEngine(wspace=0.08))
     bands = iter(figure.subfigures(len(heights), squeeze=False, height_ratios=heights).flat)
     for row in rows:
         widths = [picture.shape[1] / picture.shape[0] for picture in row.values()]

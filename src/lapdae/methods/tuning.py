@@ -23,7 +23,7 @@ from lapdae.training.team import team
 
 TASK = "Fine-tuning"
 
-_HEAD_RATES = {"deep": 3e-3, "linear": 3e-3, "masci": 1e-3, "fc6-8": 1e-4}  # Adam's
+_HEAD_RATES = {"deep": 3e-3, "linear": 1e-3, "masci": 1e-3, "fc6-8": 1e-4}  # Adam's
 _ENCODER_RATE = 1e-3
 _LEAST_STEPS = 100
 _LITTLE_ERROR = 0.05  # below it, there is less to gain, and less time is spent
@@ -137,7 +137,7 @@ def _optimiser(network: nn.Module, tuning: Tuning) -> Together:
     normalised = {layer.weight for layer in convolutions if layer.bias is None} - stem
     trained = [weights for weights in network.parameters() if weights.requires_grad]
     head_rate = _HEAD_RATES[tuning.head]
-    encoder_rate = head_rate if tuning.from_scratch and tuning.head == "deep" else _ENCODER_RATE
+    encoder_rate = max(_ENCODER_RATE, head_rate) if tuning.from_scratch else min(_ENCODER_RATE, head_rate)
     return Together(
         [
             (

@@ -14,6 +14,7 @@ from lapdae.networks.trunk import Stem, TopDown, Trunk
 from lapdae.ops.pooling import gaussian_pool
 
 _FLAT_GRID = 6  # AlexNet's, below fc6
+_MOST_FLAT = 2**16
 _HIDDEN = {"linear": (), "masci": (300,), "fc6-8": (4096, 4096)}
 _PYRAMID_WIDTH = {"segment": 48, "detect": 64}
 
@@ -27,8 +28,12 @@ class Classifier(nn.Module):
     def __init__(self, trunk: Trunk, tuning: Tuning, classes: int) -> None:
         super().__init__()
         self.trunk = trunk
-        self._grid = None if tuning.head == "deep" else [min(_FLAT_GRID, length) for length in trunk.last_size]
-        inputs, layers = trunk.channels[-1] * math.prod(self._grid or ()), list[nn.Module]()
+        whole = tuning.head == "linear" and trunk.channels[-1] * math.prod(trunk.last_size) <= _MOST_FLAT
+        grid = [length if whole else min(_FLAT_GRID, length) for length in trunk.last_size]
+        self._grid = None if tuning.head == "deep" else grid
+        inputs = trunk.channels[-1] * math.prod(self._grid or ())
+        # Standardised, or an encoder would be judged by the mere size of its activations.
+        layers: list[nn.Module] = [nn.BatchNorm1d(inputs, affine=False)] if self._grid else []
         for width in _HIDDEN.get(tuning.head, ()):
             layers += [nn.Linear(inputs, width), nn.ReLU(), Dropout(0.5 if tuning.head == "fc6-8" else 0)]
             inputs = width

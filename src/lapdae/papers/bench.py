@@ -4,13 +4,16 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import torch
 from torch import Tensor
 
-from lapdae.config import load_recipe
+from lapdae.config import Task, load_recipe
+from lapdae.data.examples import task_of
+from lapdae.data.opening import open_data
 from lapdae.data.source import stamp_of
+from lapdae.errors import LapdaeError
 from lapdae.evaluation.probing import class_numbers
 from lapdae.evaluation.splits import classes_of, labelled
 from lapdae.jobs.finetune import finetune
@@ -21,6 +24,7 @@ from lapdae.papers.scales import Scale
 from lapdae.progress import tell
 from lapdae.training.randomness import generator_for, shuffled
 
+_REVISION = 1  # raise it when training or scoring changes, so that earlier parts are not taken for today's
 _NO_EMBEDDING = {"dimensions": 8, "items": 32}  # the papers use the layers themselves
 
 
@@ -31,6 +35,16 @@ class Bench:
     out: Path
     scale: Scale
     seeds: range
+
+    def check(self, data: str) -> None:
+        """What is wrong with a set should be found now, and not after days."""
+        for part in self.scale.data[data]:
+            source, wanted = open_data(part, labelled=True), self.scale.classes.get(data)
+            task_of(source, data if data in get_args(Task) else "classify")
+            if wanted and (found := len(set(source.labels) - {None})) != wanted:
+                raise LapdaeError(
+                    f"{part} has {found} classes and not {wanted}: give each class a folder directly in it."
+                )
 
     def file_of(self, recipe: str, data: str, seed: int, **changes: Any) -> Path:
         """A model that was pretrained on the training part of `data`, with its log beside it."""
@@ -72,7 +86,7 @@ class Bench:
         return json.loads(path.read_bytes())
 
     def part(self, name: str, ending: str, *settings: object) -> Path:
-        return self.out / "parts" / f"{name}-{stamp_of(*settings) % 16**8:08x}{ending}"
+        return self.out / "parts" / f"{name}-{stamp_of(_REVISION, *settings) % 16**8:08x}{ending}"
 
     def test_items(self, model: Model, data: str) -> tuple[Tensor, Tensor]:
         """The same random test items each time, as `model` sees them, and their class numbers."""

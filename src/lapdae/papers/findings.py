@@ -1,9 +1,12 @@
 """What a target found: tables of our figures, the paper's apart from them, and whether each claim held."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import mean, stdev
 from typing import NamedTuple
+
+_LEAST_ITEMS = 50
 
 Seeds = Sequence[float]  # one figure, from each seed
 
@@ -32,12 +35,15 @@ class Findings:
     tables: list[Table] = field(default_factory=list)
     claims: list[Claim] = field(default_factory=list)
 
-    def more(self, text: str, first: Seeds, second: Seeds, form: str = ".1f") -> None:
+    def more(self, text: str, first: Seeds, second: Seeds, form: str = ".1f", items: float = math.inf) -> None:
         """The claim that `first` exceeds `second`. It held, or failed, only if every seed agrees."""
         signs = {(ours > theirs) - (ours < theirs) for ours, theirs in zip(first, second, strict=True)}
-        outcome = "held" if signs == {1} else "failed" if 1 not in signs else "unclear"
+        outcome = "held" if signs == {1} else "failed" if signs == {-1} else "unclear"
         evidence = f"{cell_of(first, form)} against {cell_of(second, form)}"
-        self.claims.append(Claim(text, outcome, evidence + ", from one seed" * (len(first) == 1)))
+        evidence += ", from one seed" * (len(first) == 1)
+        if items < _LEAST_ITEMS:
+            outcome, evidence = "unclear", f"{evidence}, on only {items} items"
+        self.claims.append(Claim(text, outcome, evidence))
 
     def for_the_eye(self, text: str) -> None:
         self.claims.append(Claim(text, "for the eye", "see the picture"))

@@ -42,6 +42,7 @@ def figure_1(bench: Bench, picture: Path) -> Findings:
     found.tables.append(Table("Of a test digit's five nearest, those of its class", ["%"], rows))
     found.more("The DAE's space separates the digits better than the raw one", agreement["DAE"], agreement["Raw"])
     found.more("LapDAE's space separates them better than the DAE's", agreement["LapDAE"], agreement["DAE"])
+    found.for_the_eye("Noise in a coarser level spreads over a larger part of the picture")
     found.for_the_eye("LapDAE's kernels respond more to edges and colour")
     return found
 
@@ -65,7 +66,7 @@ def figure_2(bench: Bench, picture: Path) -> Findings:
     ends = {"Clean, and collapsed from the corrupted pyramid": strip(torch.cat([photo, result]), len(bands))}
     draw_plate(picture, [*({title: row} for title, row in rows.items()), ends])
     found = Findings("no training")
-    found.for_the_eye("Noise in a coarser level spreads over a larger part of the picture")
+    found.for_the_eye("Noise in one level of the pyramid becomes blotches of that level's size")
     return found
 
 
@@ -94,20 +95,11 @@ def figure_3(bench: Bench, picture: Path) -> Findings:
     found.tables.append(
         Table("Mean squared error x 1,000", columns, {name: list(own.values()) for name, own in errors.items()}, ".2f")
     )
-    found.more(
-        "The DAE errs more than LapDAE, each on its own noise",
-        errors["DAE"]["spatial"],
-        errors["LapDAE"]["Laplacian"],
-        ".2f",
-    )
-    found.more(
-        "The DAE errs more than LapDAE, each on the other's noise",
-        errors["DAE"]["Laplacian"],
-        errors["LapDAE"]["spatial"],
-        ".2f",
-    )
+    for kind in noisy:
+        found.more(f"On {kind} noise the DAE errs more than LapDAE", errors["DAE"][kind], errors["LapDAE"][kind], ".2f")
     dae, lapdae = ([1000 * losses[-1] for _, losses in logs[name]] for name in NOISES)
     found.more("The DAE's training loss ends higher (but its noise is stronger, too)", dae, lapdae, ".2f")
+    found.for_the_eye("LapDAE converges faster")
     return found
 
 

@@ -1,5 +1,6 @@
 """Figure 5 and Tables 1 and 2 of the Laplacian paper: AlexNet, pretrained on ImageNet and put to other work."""
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -76,7 +77,10 @@ def table_1(bench: Bench, _: Path) -> Findings:
             settings = bench.scale.data[data], bench.scale.most_labels
             seeds = [bench.kept("layers", partial(_probed, bench, file, data), file.name, *settings) for file in files]
             rows[name] = [[100 * scores[layer]["accuracy"] for scores in seeds] for layer in _LAYERS]
-        found.tables.append(Table(f"Here, in the place of {data}: accuracy in %", _LAYERS, rows))
+        widths = ", ".join(f"{seeds[0][layer]['features']:,}" for layer in _LAYERS)
+        labels = f"at most {bench.scale.most_labels:,}" if bench.scale.most_labels else "all"
+        title = f"Here, in the place of {data}, from {labels} labels and {widths} features: accuracy in %"
+        found.tables.append(Table(title, _LAYERS, rows))
         found.tables.append(Table(f"In the paper, on {data}", _LAYERS, dict(zip(_ROWS, printed, strict=True))))
         _judge(
             found,
@@ -87,10 +91,12 @@ def table_1(bench: Bench, _: Path) -> Findings:
 
 
 def table_2(bench: Bench, _: Path) -> Findings:
+    items = {}
+
     def score(name: str, seed: int, task: str, key: str, options: Mapping[str, Any]) -> float:
-        summary = bench.tuned(
-            _alexnet(bench, name, seed), task, seed, task=task, steps=bench.scale.steps[task], mirror=True, **options
-        )
+        more = {"steps": bench.scale.steps[task], "size": bench.scale.voc_size, "mirror": True, **options}
+        summary = bench.tuned(_alexnet(bench, name, seed), task, seed, task=task, **more)
+        items[task] = summary["test_count"]
         return 100 * float(summary[key])
 
     rows = {name: [[score(name, seed, *how) for seed in bench.seeds] for how in _TRANSFERS.values()] for name in _ROWS}
@@ -99,11 +105,11 @@ def table_2(bench: Bench, _: Path) -> Findings:
     found.tables.append(Table("Here, with FCOS as the detector: mAP or mean IoU in %", list(_TRANSFERS), rows))
     found.tables.append(Table("In the paper, on VOC", list(_TRANSFERS), dict(zip(_ROWS, _PRINTED_2, strict=True))))
     for at, title in enumerate(_TRANSFERS):
-        _judge(found, title, {name: own[at] for name, own in rows.items()})
+        _judge(found, title, {name: own[at] for name, own in rows.items()}, items[_TRANSFERS[title][0]])
     return found
 
 
-def _judge(found: Findings, where: str, scores: Mapping[str, Seeds]) -> None:
+def _judge(found: Findings, where: str, scores: Mapping[str, Seeds], items: float = math.inf) -> None:
     pairs: Sequence[tuple[str, str]] = (
         ("LapDAE", "Random"),
         ("LapDAE", "DAE"),
@@ -111,7 +117,8 @@ def _judge(found: Findings, where: str, scores: Mapping[str, Seeds]) -> None:
         ("LapDAE + Trans", "DAE + Trans"),
     )
     for better, worse in pairs:
-        found.more(f"{where}: {better} beats {worse}", scores[better], scores[worse])
+        ours = " (not in the paper)" * (worse == "Random" and "fc6-8" in where)
+        found.more(f"{where}: {better} beats {worse}{ours}", scores[better], scores[worse], items=items)
 
 
 def _alexnet(bench: Bench, name: str, seed: int, labels: str = "ImageNet") -> Path:
@@ -129,7 +136,7 @@ def _alexnet(bench: Bench, name: str, seed: int, labels: str = "ImageNet") -> Pa
         )
         model.save(path, force=True)
 
-    bench.tuned(random, labels, seed, keep_encoder, head="fc6-8", steps=steps, mirror=True)
+    bench.tuned(random, labels, seed, keep_encoder, head="fc6-8", from_scratch=True, steps=steps, mirror=True)
     return path
 
 
@@ -145,4 +152,4 @@ def _probed(bench: Bench, file: Path, data: str) -> dict[str, dict[str, float]]:
 def _budget(bench: Bench) -> str:
     recipe = load(_alexnet(bench, "DAE", 0)).recipe.model_dump()
     pretraining = f"{recipe['steps'][0]:,} steps of {recipe['batch']} at {recipe['crop']} pixels"
-    return f"{pretraining} for each network, and {bench.scale.steps['supervised']} with labels for the supervised one"
+    return f"{pretraining} for each network, and {bench.scale.steps['supervised']} of up to 256 for the supervised one"

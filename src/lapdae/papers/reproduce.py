@@ -34,7 +34,7 @@ def reproduce(
         raise LapdaeError("Give --out DIR for the results, and at least 1 for --seeds.")
     target, folder = TARGETS[name], Path(out).expanduser()
     page, figures = (check_output(folder / f"{name}{ending}", force=force) for ending in (".md", ".json"))
-    picture = check_output(folder / f"{name}.png", force=force)
+    picture = check_output(folder / f"{name}.png", force=force or not page.exists())  # it is drawn before the end
 
     import torch
 
@@ -46,9 +46,12 @@ def reproduce(
     for part in (part for key in target.data for part in scale.data[key]):
         if Path(part).is_absolute() and not (Path(part).exists() or Path(part.rpartition(":")[0] or part).exists()):
             raise LapdaeError(f"{name} needs {part} at the {scale.name} scale: put it there, or give --data.")
+    bench = Bench(folder, scale, range(seeds))
+    for key in target.data:
+        bench.check(key)
     with torch.no_grad():
         work = getattr(import_module(f"lapdae.papers.{target.module}"), target.function)
-        found: Findings = work(Bench(folder, scale, range(seeds)), picture)
+        found: Findings = work(bench, picture)
 
     used = {key: _short(scale.data[key][0]) for key in target.data}
     summary = {

@@ -1,7 +1,7 @@
 """The two sizes of a reproduction: the papers' own data and settings, and stand-ins that two cores can manage."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,8 @@ class Scale:
     most_labels: int | None  # for a layer-wise probe
     most_items: int  # to map, to search or to restore
     few_labels: tuple[int, ...] = (1000, 10_000, 50_000)
+    classes: Mapping[str, int] = field(default_factory=dict)  # that a set must have
+    voc_size: int | None = None
 
 
 def scale_named(name: str, root: Path) -> Scale:
@@ -41,7 +43,7 @@ def scale_named(name: str, root: Path) -> Scale:
             "stacked": 10_000,
             "masci": 20_000,
         }
-        return Scale(name, data, {}, steps, None, 10_000)
+        return Scale(name, data, {}, steps, None, 10_000, classes={"ImageNet": 1000, "Places": 205}, voc_size=448)
     if name != "small":
         raise LapdaeError(f"Unknown scale '{name}': choose small or full.")
     transfer = {

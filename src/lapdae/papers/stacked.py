@@ -101,7 +101,7 @@ def table_1(bench: Bench, _: Path) -> Findings:
         found.claims.append(
             Claim(f"{name}: reaches {printed[name][1]}%", "held" if met else "failed", f"{min(ours):.2f} at the least")
         )
-        found.more(f"{name}: pretraining beats random weights", ours, theirs, ".2f")
+        found.more(f"{name}: pretraining beats random weights (not in the paper)", ours, theirs, ".2f")
     for tuned in _TUNED:
         found.more(f"Pooling helps, {tuned}", rows[f"Pooling, {tuned}"][1], rows[f"No pooling, {tuned}"][1], ".2f")
     return found
@@ -120,6 +120,7 @@ def masci_table(bench: Bench, _: Path) -> Findings:
                 for count in counts
             ]
     found = Findings(f"{_budget(bench.model('paper-masci', 'mnist', 0))}, then {steps} with labels")
+    found.budget += " (a fifth of them, at most 2,000, is held back; a run of over ten epochs also zooms its items)"
     found.tables.append(
         Table("Here: test error in %, by the number of labels", [f"{count:,}" for count in counts], rows, ".2f")
     )
