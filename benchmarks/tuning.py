@@ -43,6 +43,6 @@ def voc():
 def compared():
     with pretrained("cifar10") as (_, model):
         train, test = splits("cifar10")
-        options = "--timm", "resnet18.a1_in1k", "--out", DOCS / "compare.png", "--force"
+        options = "--timm", "resnet18.a1_in1k", "--minutes", 3, "--out", DOCS / "compare.png", "--force"
         result = command("compare", model, train, "--test", test, *options)
     return [{key: result[key] for key in ("results", "verdict", "scratch_seconds", "equal_seconds", "seconds")}]

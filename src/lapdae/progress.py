@@ -1,6 +1,7 @@
 """Long work announces itself here; whoever listens decides how to show it. The library never prints."""
 
 import logging
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -10,6 +11,7 @@ T = TypeVar("T")
 Listener = Callable[[str, int, int], None]  # task, parts done, parts in all
 
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+_began: ContextVar[float | None] = ContextVar("began", default=None)
 
 tell = logging.getLogger("lapdae").info  # for news that should stay on the screen
 
@@ -22,6 +24,20 @@ def listening(listener: Listener | None) -> Iterator[None]:
         yield
     finally:
         _listener.reset(token)
+
+
+@contextmanager
+def timing() -> Iterator[None]:
+    """Jobs inside the block count their minutes from its start, so that a command's include importing torch."""
+    token = _began.set(time.perf_counter())
+    try:
+        yield
+    finally:
+        _began.reset(token)
+
+
+def beginning() -> float:
+    return _began.get() or time.perf_counter()
 
 
 def report(task: str, done: int, total: int) -> None:

@@ -13,6 +13,7 @@ import lapdae
 from lapdae.cli import learning, using  # noqa: F401 - they declare the commands
 from lapdae.cli.display import is_leader, say
 from lapdae.cli.options import app
+from lapdae.progress import timing
 
 _SHARED = ("pretrain", "embed", "probe", "finetune")
 
@@ -28,7 +29,7 @@ def main(arguments: list[str] | None = None) -> None:
         sys.exit(status)
 
     try:
-        with ExitStack() as surroundings:
+        with timing(), ExitStack() as surroundings:
             if shared:
                 surroundings.enter_context(lapdae.teamwork())
             if not is_leader():

@@ -16,6 +16,7 @@ from lapdae.model.cache import cache_folder
 from lapdae.model.file import Description
 from lapdae.model.model import Model, load
 from lapdae.outputs import PathLike, check_output, refuse_inputs, replacing
+from lapdae.progress import beginning
 from lapdae.training.checkpoint import Checkpoint
 from lapdae.training.hardware import detect
 from lapdae.training.log import Log, is_log
@@ -29,7 +30,7 @@ class Recording:
     def __init__(
         self, out: PathLike | None, inputs: Sequence[object], minutes: float | None, *, resume: bool, force: bool
     ) -> None:
-        self.began, self.minutes = time.perf_counter(), minutes
+        self.began, self.minutes = beginning(), minutes
         if minutes is not None and not 0 < minutes < float("inf"):
             raise LapdaeError("--minutes must be a number above 0.")
         if resume and out is None:
