@@ -133,7 +133,7 @@ def test_each_layer_is_probed_by_itself(small):
 
 def test_a_claim_is_decided_only_if_every_seed_agrees():
     found = Findings("")
-    for ours in ([2, 3, 4], [0, 1, 0], [9, 9, 0], [1, 1, 1]):
+    for ours in ([2, 3, 4], [0, 0, 0], [9, 9, 0], [1, 1, 1]):
         found.more("", ours, [1, 1, 1])
     found.more("", [2], [1], items=20)
     assert [claim.outcome for claim in found.claims] == ["held", "failed", "unclear", "unclear", "unclear"]
