@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from sklearn.decomposition import PCA
 
 from lapdae import LapdaeError
-from lapdae.ops import GaussianNoise, InPyramid, LaplacianNoise, Masking, SpikeNoise, collapse, decompose
+from lapdae.networks.layers import Convolution
+from lapdae.ops import GaussianNoise, InPyramid, LaplacianNoise, Masking, SpikeNoise, collapse, decompose, winograd
 from lapdae.ops.pooling import gaussian_pool
 from lapdae.ops.whitening import principal_components
 from lapdae.ops.windows import random_windows, random_zoom
@@ -19,6 +20,7 @@ def seeded(seed=0):
     return torch.Generator().manual_seed(seed)
 
 
+@example((600,), 9, 8, 0)
 @given(sizes, st.integers(1, 9), st.integers(1, 8), st.integers(0, 99))
 def test_the_additive_shortcut_equals_algorithm_1(size, items, levels, seed):
     x = torch.rand((items, 2, *size), generator=seeded())
@@ -119,3 +121,27 @@ def test_laplacian_noise_is_a_transform_of_single_pictures():
     assert down == pytest.approx(across, rel=0.1)
     with pytest.raises(LapdaeError, match="ToTensor"):
         LaplacianNoise()(torch.zeros((3, 8, 8), dtype=torch.uint8))
+
+
+@given(st.lists(st.tuples(st.integers(2, 5), st.integers(0, 9), st.integers(0, 2)), min_size=2, max_size=2))
+def test_winograd_gives_the_values_and_gradients_of_a_convolution(axes):
+    taps, spare, padding = zip(*axes, strict=True)
+    size = [max(1, side + more - 2 * pad) for side, more, pad in zip(taps, spare, padding, strict=True)]
+    x, filters = (torch.randn(shape, generator=seeded()).requires_grad_() for shape in [(2, 3, *size), (4, 3, *taps)])
+    ours, theirs = winograd.convolve(x, filters, padding), torch.nn.functional.conv2d(x, filters, padding=padding)
+    pull = torch.randn(theirs.shape, generator=seeded(1))
+    torch.testing.assert_close(
+        *([y, *torch.autograd.grad(y, (x, filters), pull)] for y in (ours, theirs)), atol=2e-3, rtol=0
+    )
+
+
+def test_only_training_in_float32_takes_winograds_way():
+    layer, x = Convolution(128, 128, 3, padding=1), torch.randn((16, 128, 8, 8), generator=seeded())
+
+    def exact():
+        return torch.nn.functional.conv2d(x, layer.weight, layer.bias, padding=1)
+
+    assert 0 < (layer(x) - exact()).abs().max() < 1e-4
+    with torch.autocast("cpu", torch.bfloat16):
+        assert torch.equal(layer(x), exact())
+    assert torch.equal(layer.eval()(x), exact())

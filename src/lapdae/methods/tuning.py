@@ -11,7 +11,6 @@ from torch import Generator, Tensor, nn
 from lapdae.config import Tuning
 from lapdae.data.reader import Reader
 from lapdae.networks.encoder import Encoder
-from lapdae.networks.layers import CONVOLUTION
 from lapdae.networks.trunk import Trunk
 from lapdae.networks.tuned import stem_for, trunk_of
 from lapdae.objectives.supervised import Examples, Supervised
@@ -23,6 +22,7 @@ from lapdae.training.team import team
 
 TASK = "Fine-tuning"
 
+_CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 _HEAD_RATES = {"deep": 3e-3, "linear": 1e-3, "masci": 1e-3, "fc6-8": 1e-4}  # Adam's
 _ENCODER_RATE = 1e-3
 _LEAST_STEPS = 100
@@ -76,7 +76,7 @@ def default_steps(network: nn.Module, tuning: Tuning, channels: int, items: int,
         weight = layer.get_parameter("weight")
         products.append(output.numel() * weight[0].numel() * (3 if weight.requires_grad else 1))
 
-    layers = (layer for layer in network.modules() if isinstance(layer, (*CONVOLUTION.values(), nn.Linear)))
+    layers = (layer for layer in network.modules() if isinstance(layer, (*_CONVOLUTIONS, nn.Linear)))
     hooks = [layer.register_forward_hook(count) for layer in layers]
     network.eval()(torch.zeros((1, channels, *tuning.window), device=next(network.parameters()).device))
     for hook in hooks:
@@ -133,7 +133,7 @@ def tune(
 
 def _optimiser(network: nn.Module, tuning: Tuning) -> Together:
     stem = set(trunk_of(network).stem.parameters())
-    convolutions = (layer for layer in network.modules() if isinstance(layer, tuple(CONVOLUTION.values())))
+    convolutions = (layer for layer in network.modules() if isinstance(layer, _CONVOLUTIONS))
     normalised = {layer.weight for layer in convolutions if layer.bias is None} - stem
     trained = [weights for weights in network.parameters() if weights.requires_grad]
     head_rate = _HEAD_RATES[tuning.head]

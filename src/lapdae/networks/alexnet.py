@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from lapdae.errors import LapdaeError
 from lapdae.networks.autoencoders import Centre, Decoder
 from lapdae.networks.encoder import Encoder, Stage
-from lapdae.networks.layers import cropped, stretched
+from lapdae.networks.layers import Convolution, cropped, stretched
 
 _LAYERS = ((11, 4, False), (5, 1, True), (3, 1, True), (3, 1, False), (3, 1, False))  # kernel, stride, pooled first
 _LEAST_SIDE = 7
@@ -35,7 +35,7 @@ def alexnet(widths: Sequence[int], grid: int, channels: int, size: tuple[int, ..
         first: list[nn.Module] = [] if stages else [Centre()]
         if pooled and min(size) >= 3:
             first, size = [nn.MaxPool2d(3, 2)], tuple((length - 1) // 2 for length in size)
-        convolution = nn.Conv2d(inputs, width, kernel, stride, min(2, kernel // 2), bias=False)
+        convolution = Convolution(inputs, width, kernel, stride, min(2, kernel // 2), bias=False)
         size, inputs = size if stages else tuple((length - 3) // 4 for length in size), width
         module = nn.Sequential(*first, convolution, nn.BatchNorm2d(width), nn.ReLU(inplace=True))
         stages.append(Stage(f"conv{len(stages) + 1}", module, width, size, width * math.prod(size) // 4))

@@ -1,4 +1,4 @@
-"""torch's layers for one, two or three axes."""
+"""Layers for one, two or three axes."""
 
 from collections.abc import Sequence
 from typing import Any, TypeVar
@@ -7,9 +7,24 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from lapdae.ops import winograd
+
 Module = TypeVar("Module", bound=nn.Module)
 
-CONVOLUTION: dict[int, type[nn.Conv1d | nn.Conv2d | nn.Conv3d]] = {1: nn.Conv1d, 2: nn.Conv2d, 3: nn.Conv3d}
+
+class Convolution(nn.Conv2d):
+    """Trains by Winograd's method where that is faster. Answers never do, so they do not depend on their batch."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        assert not isinstance(self.padding, str)
+        may = self.training and self.stride == (1, 1) and x.is_cpu and not torch.is_autocast_enabled("cpu")
+        if not (may and winograd.saves_time(x.shape, self.weight.shape, self.padding)):
+            return super().forward(x)
+        x = winograd.convolve(x, self.weight, self.padding)
+        return x if self.bias is None else x.add_(self.bias[:, None, None])
+
+
+CONVOLUTION: dict[int, type[nn.Conv1d | nn.Conv2d | nn.Conv3d]] = {1: nn.Conv1d, 2: Convolution, 3: nn.Conv3d}
 UP_CONVOLUTION = {1: nn.ConvTranspose1d, 2: nn.ConvTranspose2d, 3: nn.ConvTranspose3d}
 AVERAGE_POOL: dict[int, Any] = {1: nn.AvgPool1d, 2: nn.AvgPool2d, 3: nn.AvgPool3d}
 BATCH_NORM = {1: nn.BatchNorm1d, 2: nn.BatchNorm2d, 3: nn.BatchNorm3d}

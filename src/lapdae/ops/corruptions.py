@@ -10,7 +10,7 @@ import torch
 from torch import Generator, Tensor
 
 from lapdae.errors import LapdaeError
-from lapdae.ops.pyramid import collapse, decompose, expand, level_sizes
+from lapdae.ops.pyramid import collapse, decompose, expand_through, level_sizes
 
 Corruption = Callable[[Tensor, Generator | None], Tensor]
 
@@ -88,16 +88,11 @@ class LaplacianNoise:
 
     def _of_batch(self, x: Tensor, generator: Generator | None) -> Tensor:
         sizes = level_sizes(x.shape[2:], self.levels)
-        noise = x.new_empty((0, x.shape[1], *sizes[-1]))
-        order = []
-        # Items join at their own level, so each expansion carries only those that need it.
+        corrupted = x.clone()
         for level, items in _items_by_level(x, len(sizes), generator):
-            fresh = torch.randn((len(items), x.shape[1], *sizes[level]), generator=generator, device=x.device)
-            noise = torch.cat([noise, fresh.to(x.dtype)])
-            order.append(items)
-            if level:
-                noise = expand(noise, sizes[level - 1])
-        return x.add(noise[torch.cat(order).argsort()], alpha=self.sigma)
+            noise = torch.randn((len(items), x.shape[1], *sizes[level]), generator=generator, device=x.device)
+            corrupted.index_add_(0, items, expand_through(noise, sizes[: level + 1]).to(x.dtype), alpha=self.sigma)
+        return corrupted
 
 
 def _items_by_level(x: Tensor, levels: int, generator: Generator | None) -> list[tuple[int, Tensor]]:

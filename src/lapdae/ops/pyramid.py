@@ -1,15 +1,19 @@
 """The Laplacian pyramid (Section 3.1 of the Laplacian paper) on `(batch, channels, *axes)`, for any number of axes.
 
 The conventions are OpenCV's: taps [1 4 6 4 1] / 16, a mirrored border that does not repeat the edge, sizes rounded
-up. Only slices and sums are used, so autocast leaves the precision alone and time is linear in the size.
+up. Autocast leaves the precision alone, and time is linear in the size.
 """
 
+import functools
+import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 Size = tuple[int, ...]
+
+_LONGEST_MATRIX = 512
 
 
 def level_sizes(size: Sequence[int], levels: int | None = None) -> list[Size]:
@@ -43,6 +47,25 @@ def expand(x: Tensor, size: Sequence[int]) -> Tensor:
         odd = (x + after).div_(2)
         x = torch.stack([even, odd], axis + 1).flatten(axis, axis + 1).narrow(axis, 0, size[axis - 2])
     return x
+
+
+def expand_through(x: Tensor, sizes: Sequence[Size]) -> Tensor:
+    """From the last of `sizes` to the first. Along short axes, one matrix product is faster than all the steps."""
+    if len(sizes) == 1 or max(sizes[0]) > _LONGEST_MATRIX:
+        return functools.reduce(expand, sizes[-2::-1], x)
+    with torch.autocast(x.device.type, enabled=False):
+        for axis, lengths in enumerate(zip(*sizes, strict=True), 2):
+            matrix, shape = _expansion(lengths, x.device), x.shape
+            lines = x.reshape(math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :]))
+            x = lines[..., 0] @ matrix if axis == x.ndim - 1 else matrix.T.expand(len(lines), -1, -1).bmm(lines)
+            x = x.view(*shape[:axis], lengths[0], *shape[axis + 1 :])
+    return x
+
+
+@functools.lru_cache(64)
+def _expansion(lengths: Size, device: torch.device) -> Tensor:
+    """`(coarsest length, finest length)`."""
+    return functools.reduce(expand, zip(lengths[-2::-1]), torch.eye(lengths[-1], device=device)[None])[0].contiguous()
 
 
 def decompose(x: Tensor, levels: int | None = None) -> list[Tensor]:
