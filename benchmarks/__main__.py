@@ -7,10 +7,16 @@ import os
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+from benchmarks.made import KINDS
 from benchmarks.part import measure
 from benchmarks.publish import publish
 
 RESULTS = Path(__file__).with_name("results.json")
+
+SPEED = {
+    **{name: ("targets", name) for name in ("training", "alexnet", "corruption", "reading", "features", "help_page")},
+    **{f"doors-{kind}": ("doors", "doors", kind) for kind in KINDS},
+}
 
 # Module, function, arguments. Imported only in the part's own process, so that none inherits another's tuning.
 PARTS = {
@@ -44,7 +50,7 @@ PARTS = {
     "processes": ("scale", "processes"),
     "growth": ("scale", "growth"),
     "large-folder": ("scale", "large_folder"),
-    "training": ("training_speed", "training_speed"),
+    **SPEED,
     "ablation": ("ablation", "stack_ablation"),
     "end-to-end": ("ablation", "end_to_end"),
 }
@@ -52,8 +58,8 @@ PARTS = {
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"by default, all of: {', '.join(PARTS)}")
-    chosen = parser.parse_args().parts or list(PARTS)
+    parser.add_argument("parts", nargs="*", help=f"speed, or by default all of: {', '.join(PARTS)}")
+    chosen = [part for name in parser.parse_args().parts or PARTS for part in (SPEED if name == "speed" else [name])]
     if unknown := set(chosen) - set(PARTS):
         parser.error(f"no such part: {', '.join(sorted(unknown))}")
     os.environ["LAPDAE_DEVICE"] = "cpu"  # as the peers are run

@@ -1,4 +1,4 @@
-"""From results to the tables and the plot of `docs/benchmarks.md`."""
+"""From results to the tables and the plot in `docs/`."""
 
 import re
 from pathlib import Path
@@ -36,14 +36,16 @@ def publish(results):
         "tuning": _tuning([row for rows in parts.values() for row in rows if "tuned" in row]),
         "compare": _compare(parts.get("compare")),
         **{name: _as_given(parts.get(name)) for name in ("kills", "processes", "growth", "large-folder")},
-        "training": _training(parts.get("training")),
+        "targets": _as_given([row for rows in parts.values() for row in rows if "Ratio" in row]),
+        "doors": _doors([row for rows in parts.values() for row in rows if "door" in row]),
         "ablation": _spread(parts.get("ablation")),
         "end-to-end": _spread(parts.get("end-to-end")),
     }
-    page = (DOCS / "benchmarks.md").read_text(encoding="utf-8")
-    for name, text in blocks.items():
-        page = re.sub(f"(<!-- {name} -->\n).*?(<!-- end -->)", rf"\g<1>{text}\n\g<2>", page, flags=re.DOTALL)
-    (DOCS / "benchmarks.md").write_text(page, encoding="utf-8")
+    for path in (DOCS / "benchmarks.md", DOCS / "speed.md"):
+        page = path.read_text(encoding="utf-8")
+        for name, text in blocks.items():
+            page = re.sub(f"(<!-- {name} -->\n).*?(<!-- end -->)", rf"\g<1>{text}\n\g<2>", page, flags=re.DOTALL)
+        path.write_text(page, encoding="utf-8")
     _plot([row for row in runs if row["set"] == "cifar10" and row["labels"] == 50_000], epoch)
 
 
@@ -156,13 +158,20 @@ def _compare(rows):
     return f"{_table(list(table.values()))}\n\n> {run['verdict']}\n\n{times}"
 
 
-def _training(rows):
-    if not rows:
-        return "Not measured."
-    plain, ours = rows[0]["plain"], rows[0]["ours"]
-    return _table(
-        [{"Plain, images/s": f"{plain:.0f}", "lapdae, images/s": f"{ours:.0f}", "Ratio": f"{ours / plain:.2f}"}]
-    )
+def _doors(rows):
+    tables = []
+    for kind in dict.fromkeys(row["kind"] for row in rows):
+        lines, own = {}, [row for row in rows if row["kind"] == kind]
+        for row in own:
+            cells = {
+                f"{row['items']:,} items: s": f"{row['command']:.1f} ({row['command'] / row['baseline']:.1f}x)",
+                f"{row['items']:,}: Python s": f"{row['python']:.2f}",
+                f"{row['items']:,}: GB": f"{row['gigabytes']:.1f}",
+            }
+            lines.setdefault(row["door"], {kind.title(): row["door"]}).update(cells)
+        baselines = " and ".join(f"{seconds:.1f} s" for seconds in dict.fromkeys(row["baseline"] for row in own))
+        tables.append(f"{_table(list(lines.values()))}\n\nThe baselines took {baselines}.")
+    return "\n\n".join(tables) or "Not measured."
 
 
 def _spread(rows):

@@ -9,7 +9,7 @@ from lapdae import LapdaeError
 from lapdae.networks.layers import Convolution
 from lapdae.ops import GaussianNoise, InPyramid, LaplacianNoise, Masking, SpikeNoise, collapse, decompose, winograd
 from lapdae.ops.pooling import gaussian_pool
-from lapdae.ops.whitening import principal_components
+from lapdae.ops.whitening import gram, principal_components
 from lapdae.ops.windows import random_windows, random_zoom
 
 sizes = st.lists(st.integers(1, 17), min_size=1, max_size=3).map(tuple)
@@ -145,3 +145,8 @@ def test_only_training_in_float32_takes_winograds_way():
     with torch.autocast("cpu", torch.bfloat16):
         assert torch.equal(layer(x), exact())
     assert torch.equal(layer.eval()(x), exact())
+
+
+def test_a_gram_matrix_from_its_halves_is_the_whole_product():
+    rows = torch.randn((601, 5), generator=seeded())
+    torch.testing.assert_close(gram(rows), rows @ rows.T)

@@ -155,7 +155,7 @@ def tiny(tmp_path_factory):
         "paper-cae": {"widths": (4, 4, 8), "steps": 2},
         "paper-masci": {"widths": (4, 4, 8), "steps": 2},
     }
-    steps = dict.fromkeys(["supervised", "multilabel", "detect", "segment", "stacked", "masci"], 1)
+    steps = dict.fromkeys(["supervised", "multilabel", "detect", "segment", "Pooling", "No pooling", "masci"], 1)
     return Scale("tiny", data, recipes, steps, 12, 16, (4, 8)), root / "out"
 
 

@@ -5,7 +5,7 @@ import pytest
 import tifffile
 import torch
 from conftest import stripes, write_folder
-from PIL import Image
+from PIL import Image, ImageOps
 
 import lapdae
 from lapdae import LapdaeError
@@ -13,6 +13,7 @@ from lapdae.data import decoding, preprocessing
 from lapdae.data.axes import Expected, resolve_axes
 from lapdae.data.opening import open_data
 from lapdae.data.preprocessing import resize
+from lapdae.data.reader import Reader
 from lapdae.data.survey import fit_preprocessing
 
 PICTURE = stripes(1, (12, 18))[0][0]
@@ -327,3 +328,27 @@ def test_each_npy_file_in_a_folder_is_an_item(model, tmp_path):
         np.save(tmp_path / f"{index}.npy", pixels)
     assert open_data(tmp_path).form.kind == "image"
     np.testing.assert_allclose(model.embed(tmp_path), model.embed(x), atol=2e-5)
+
+
+@pytest.mark.parametrize("orientation", [1, 6])
+@pytest.mark.parametrize("size", [(40, 24), (150, 100), (700, 420)])
+def test_a_jpeg_that_is_shrunk_as_it_is_decoded_looks_as_its_pixels_do(tmp_path, size, orientation):
+    coarse = np.random.default_rng(0).integers(256, size=(6, 9, 3), dtype=np.uint8)
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    Image.fromarray(coarse).resize(size, Image.BICUBIC).save(tmp_path / "a.jpg", quality=95, exif=exif)
+    upright = ImageOps.exif_transpose(Image.open(tmp_path / "a.jpg"))
+    upright.save(tmp_path / "b.png")
+    source = open_data(tmp_path)
+    jpeg, png = Reader(source, fit_preprocessing(source, 24, torch.Generator())).read([0, 1]).x
+    assert (jpeg - png).abs().mean() < 0.015
+    assert source.stored[0].size == upright.size[::-1]
+
+
+def test_bytes_scaled_by_the_batch_are_as_each_scaled_alone(tmp_path):
+    for number, side in enumerate([12, 12, 20, 12, 12]):
+        pixels = np.random.default_rng(number).integers(30, 200, (side, side, 3), dtype=np.uint8)
+        Image.fromarray(pixels).save(tmp_path / f"{number}.png")
+    source = open_data(tmp_path)
+    reader = Reader(source, fit_preprocessing(source, 64, torch.Generator()))
+    torch.testing.assert_close(reader.read(range(5)).x, torch.cat([reader.alone(row) for row in range(5)]))

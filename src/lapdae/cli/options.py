@@ -10,6 +10,7 @@ import lapdae
 app = App(
     name="lapdae",
     help="Learn features from your own unlabelled data in minutes, then put them to work.",
+    help_format="plaintext",  # rendering Markdown would take a third of the time of --help
     version=lapdae.__version__,
     default_parameter=Parameter(negative=()),
     result_action="return_value",

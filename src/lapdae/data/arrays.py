@@ -14,7 +14,7 @@ from torch import Tensor
 
 from lapdae.config import Kind
 from lapdae.data.axes import Expected, Form, kind_of, resolve_axes, resolve_item_axes
-from lapdae.data.decoding import UnusableItemError, check_size
+from lapdae.data.decoding import UnusableItemError, Wanted, check_size
 from lapdae.data.shelf import release
 from lapdae.data.source import ItemSource, Source, as_tensor, digest_of, stamp_of
 from lapdae.errors import LapdaeError
@@ -43,7 +43,7 @@ class ArraySource(Source):
         labels = None if y is None else _label_texts(title, _as_array(y), len(self.items))
         super().__init__(title, Form(kind_of(axes)), [str(row) for row in range(len(self.items))], labels)
 
-    def read(self, rows: Sequence[int], convert: Callable[[Tensor], T], side: int | None) -> tuple[list[int], list[T]]:
+    def read(self, rows: Sequence[int], convert: Callable[[Tensor], T], wanted: Wanted) -> tuple[list[int], list[T]]:
         step = max(1, _VALUES_AT_ONCE // self.items[0].size)
         try:
             check_size(self.items[0].nbytes)
@@ -89,7 +89,7 @@ class UnevenSource(ItemSource):
         self.items = items
         super().__init__(title, Form("series"), [str(row) for row in range(len(items))], None)
 
-    def item(self, row: int, side: int | None) -> Tensor:
+    def item(self, row: int, wanted: Wanted) -> Tensor:
         return as_tensor(self.items[row])
 
     def stamps(self) -> Sequence[int]:
@@ -111,7 +111,7 @@ class DatasetSource(ItemSource):
         labels = self._labels() if labelled else None
         super().__init__("the dataset", Form(self._kind()), [str(row) for row in range(len(dataset))], labels)
 
-    def item(self, row: int, side: int | None) -> Tensor:
+    def item(self, row: int, wanted: Wanted) -> Tensor:
         return as_tensor(one_item(self._entry(row)[0], self._axes, self._expected)[0])
 
     def _kind(self) -> Kind:

@@ -11,6 +11,9 @@ from lapdae.errors import LapdaeError
 
 MOST_BYTES = 2**31
 
+# What items will be shrunk to, which lets a decoder save work: that size, about that side, or None for every detail.
+Wanted = tuple[int, ...] | int | None
+
 
 class UnusableItemError(LapdaeError):
     """One item cannot be used. The others go on without it."""

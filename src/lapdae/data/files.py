@@ -17,7 +17,7 @@ from lapdae.config import Kind
 from lapdae.data import images, sound, tables, tiff, video
 from lapdae.data.arrays import one_item
 from lapdae.data.axes import Expected, Form
-from lapdae.data.decoding import Decoded, UnusableItemError, check_size, decoding
+from lapdae.data.decoding import Decoded, UnusableItemError, Wanted, check_size, decoding
 from lapdae.data.series import read_recording
 from lapdae.data.source import ItemSource, as_tensor, stamp_of
 from lapdae.errors import LapdaeError
@@ -107,27 +107,27 @@ class FileSource(ItemSource):
                 marks[stamp_of(name, *((file.st_size, file.st_mtime_ns) for file in files))] = name
         return marks
 
-    def item(self, row: int, side: int | None) -> Tensor:
+    def item(self, row: int, wanted: Wanted) -> Tensor:
         path = self.path(row)
         with decoding(path), self._one_large_file if path.stat().st_size > _LARGE_BYTES else nullcontext():
-            values, stored = self._decode(path, side)
+            values, stored = self._decode(path, wanted)
         if stored is not None:
             self.stored[row] = stored
         return as_tensor(values)
 
-    def _decode(self, path: Path, side: int | None) -> Decoded:
+    def _decode(self, path: Path, wanted: Wanted) -> Decoded:
         if self.family == "sound":
             assert self.form.sample_rate is not None
             return sound.read_sound(path, self.form.sample_rate)
         if self.family == "video":
-            return video.read_video(path, every_frame=side is None)
+            return video.read_video(path, every_frame=wanted is None)
         if self.family == "tables":
             return Decoded(read_recording(path, self.form.channel_names)[0])
         if self.family == "arrays":
             return Decoded(self._array(path)[0])
         if suffix_of(path.name) in tiff.SUFFIXES:
-            return tiff.read_tiff(path, side, volume=self.form.kind != "image")
-        return images.read_image(path, side)
+            return tiff.read_tiff(path, volume=self.form.kind != "image")
+        return images.read_image(path, wanted if self.form.kind == "image" else None)
 
     def _array(self, path: Path) -> tuple[NDArray[Any], Kind]:
         values = np.load(path, mmap_mode="r", allow_pickle=False)

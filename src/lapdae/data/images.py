@@ -1,16 +1,20 @@
 """Decoding one picture at its full depth, the right way up."""
 
 import logging
+import math
 import warnings
 from pathlib import Path
 from typing import Any
 
 import imagecodecs
 import numpy as np
+import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL.JpegImagePlugin import JpegImageFile
 
-from lapdae.data.decoding import Decoded, Stored, UnusableItemError, check_size
+from lapdae.data.decoding import Decoded, Stored, UnusableItemError, Wanted, check_size
 
 HEIF_SUFFIXES = {".heic", ".heif", ".hif"}
 SUFFIXES = HEIF_SUFFIXES | {".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".webp", ".avif", ".ppm", ".pgm", ".pbm"}
@@ -22,25 +26,36 @@ FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "AVIF", "PPM")
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 logging.getLogger("imagecodecs").addHandler(logging.NullHandler())
 
+_DRAFT_MARGIN = 1.5  # a JPEG decoder's own reduction stops this far short, so that our filter sets the sharpness
+
 Pixels = NDArray[Any]  # (*axes, channels)
 
 
-def read_image(path: Path, side: int | None) -> Decoded:
-    """A large JPEG may come back reduced, but never below twice `side`."""
+def read_image(path: Path, wanted: Wanted) -> Decoded:
+    """A JPEG, whose values are approximate anyway, may come back shrunk. Other files keep every value."""
     if path.suffix.lower() in HEIF_SUFFIXES:
         return Decoded(np.moveaxis(_read_heif(path), -1, 0))
     try:
         with Image.open(path, formats=FORMATS) as image:
-            width, height = image.size
-            if side is not None:
-                image.draft(None, (2 * side, 2 * side))
-            values = np.moveaxis(_pixels(image, path), -1, 0)
+            if wanted is not None and isinstance(image, JpegImageFile):
+                return _shrunk_jpeg(image, path, wanted)
+            return Decoded(np.moveaxis(_pixels(image, path), -1, 0))
     except UnidentifiedImageError as error:
         raise UnusableItemError("not an image, or its header is damaged") from error
     except Image.DecompressionBombError as error:
         raise UnusableItemError("has more pixels than the limit for its format: save it as a TIFF") from error
-    turned = (values.shape[1] > values.shape[2]) != (height > width)
-    return Decoded(values, Stored((width, height) if turned else (height, width), len(values)))
+
+
+def _shrunk_jpeg(image: JpegImageFile, path: Path, wanted: tuple[int, ...] | int) -> Decoded:
+    order = 1 if image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8) else -1  # turned by a quarter
+    size, least = image.size[::order], wanted if isinstance(wanted, tuple) else (wanted, wanted)
+    width, height = (round(_DRAFT_MARGIN * length) for length in least[::order])
+    image.draft(None, (width, height))
+    values = np.moveaxis(_pixels(image, path), -1, 0)
+    if isinstance(wanted, tuple) and values[0].size > math.prod(wanted):
+        # Many times faster in bytes, with channels last, than in floats.
+        values = F.interpolate(torch.from_numpy(values)[None], wanted, mode="bilinear", antialias=True)[0].numpy()
+    return Decoded(values, Stored(size, len(values)))
 
 
 def _pixels(image: Any, path: Path) -> Pixels:
@@ -53,7 +68,7 @@ def _pixels(image: Any, path: Path) -> Pixels:
     if image.mode.startswith(("I", "F")):
         return np.asarray(image)[..., None]
     mode = ("L" if image.mode in ("1", "L", "LA") else "RGB") + "A" * image.has_transparency_data
-    return _opaque(np.asarray(image if image.mode == mode else image.convert(mode)))
+    return _opaque(np.array(image if image.mode == mode else image.convert(mode)))
 
 
 def _read_heif(path: Path) -> Pixels:

@@ -1,5 +1,7 @@
 """From items as they are stored to what a network sees: one size, one set of channels, values spanning 0 to 1."""
 
+from collections.abc import Sequence
+from itertools import groupby
 from typing import Any, Self
 
 import torch
@@ -77,6 +79,16 @@ class Preprocessing(BaseModel):
         self._check_units(x, raw)
         return self.faded(resize(x, self.size))
 
+    def begun(self, raw: Tensor) -> Tensor:
+        """As calling it, but bytes that need nothing but scaling are left to `finished`, which takes a whole batch."""
+        ready = raw.dtype == torch.uint8 and raw.ndim > 3 and raw.shape[1:] == (self.channels, *self.size)
+        in_units = self.number_types == ("uint8",) and min(self.span) * _FAR > 1 and not self.no_data
+        return raw if ready and in_units else self(raw)
+
+    def finished(self, parts: Sequence[Tensor]) -> Tensor:
+        runs = [joined(list(run)) for _, run in groupby(parts, lambda part: part.dtype)]
+        return joined([self._from_bytes(run) if run.dtype == torch.uint8 else run for run in runs])
+
     def unchecked(self, raw: Tensor) -> Tensor:
         return self.faded(resize(self.scaled(raw), self.size))
 
@@ -110,6 +122,12 @@ class Preprocessing(BaseModel):
         """A change to `scaled(raw)` as the change to `raw` that would make it."""
         span = torch.tensor(self.span, dtype=torch.float64).view(-1, *[1] * len(self.size))
         return _with_channels(change * span, raw.shape[1]) * FULL_SCALE.get(raw.dtype, 1) / self._gain(raw)
+
+    def _from_bytes(self, raw: Tensor) -> Tensor:
+        """`unchecked`, in two passes over the values where that takes five."""
+        ends = raw.new_tensor([0, 255]).view(2, *[1] * (raw.ndim - 1))
+        (zero, full), x = self.scaled(ends.expand(-1, self.channels, *ends.shape[2:])), raw.float()
+        return self.faded(torch.addcmul(zero, x, full - zero, value=1 / 255, out=x))
 
     def _gain(self, raw: Tensor) -> Tensor | float:
         if type_name(raw) in self.gains or raw.dtype != torch.uint16 or "uint8" not in self.number_types:
@@ -159,10 +177,14 @@ def _resize_by_taps(x: Tensor, size: tuple[int, ...]) -> Tensor:
     return x
 
 
+def joined(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts)
+
+
 def as_numbers(raw: Tensor) -> Tensor:
     """8- and 16-bit values become fractions of their full range, so that both can share a folder."""
     if raw.dtype in FULL_SCALE:
-        return raw.float() / FULL_SCALE[raw.dtype]
+        return raw.float().div_(FULL_SCALE[raw.dtype])
     return raw.double() if raw.itemsize > (4 if raw.is_floating_point() else 2) else raw.float()
 
 

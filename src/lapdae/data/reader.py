@@ -58,7 +58,7 @@ class Reader:
 
     def alone(self, row: int) -> Tensor:
         """An item that was read before, as a batch. By itself, an outlier could be taken for data in other units."""
-        return self._join(self.source.read([row], self.preprocessing.unchecked, max(self.preprocessing.size))[1])
+        return self._join(self.source.read([row], self.preprocessing.unchecked, self.preprocessing.size)[1])
 
     def check(self, rows: Sequence[int], deadline: float | None = None) -> None:
         """Decode files ahead of their use, to find the bad ones. Arrays have no bad rows."""
@@ -95,10 +95,10 @@ class Reader:
 
     def _decode(self, rows: Sequence[int]) -> Batch:
         start = time.perf_counter()
-        kept, parts = self.source.read(rows, self.preprocessing, max(self.preprocessing.size)) if rows else ([], [])
+        kept, parts = self.source.read(rows, self.preprocessing.begun, self.preprocessing.size) if rows else ([], [])
         self._decoded += len(rows)
         self._decoding_seconds += time.perf_counter() - start
         return Batch(kept, self._join(parts))
 
     def _join(self, parts: list[Tensor]) -> Tensor:
-        return torch.cat(parts) if parts else torch.empty((0, *self.shape))
+        return self.preprocessing.finished(parts) if parts else torch.empty((0, *self.shape))

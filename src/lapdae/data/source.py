@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from lapdae.data.axes import Form
-from lapdae.data.decoding import Stored, UnusableItemError
+from lapdae.data.decoding import Stored, UnusableItemError, Wanted
 from lapdae.errors import LapdaeError
 
 T = TypeVar("T")
@@ -98,11 +98,10 @@ class Source(ABC):
         return LapdaeError(f"Nothing in {self.title} can be used. For example, {first.name}: {first.reason}")
 
     @abstractmethod
-    def read(self, rows: Sequence[int], convert: Callable[[Tensor], T], side: int | None) -> tuple[list[int], list[T]]:
+    def read(self, rows: Sequence[int], convert: Callable[[Tensor], T], wanted: Wanted) -> tuple[list[int], list[T]]:
         """Pass the items at `rows` to `convert`, in one or more batches `(items, channels, *axes)` of their own type.
 
-        Returns the rows that could be read, in order, and the converted batches. Items will be shrunk to `side`,
-        which lets a decoder save work; None asks for every detail.
+        Returns the rows that could be read, in order, and the converted batches.
         """
 
 
@@ -112,13 +111,13 @@ class ItemSource(Source):
     threads = min(os.cpu_count() or 1, 8)
 
     @abstractmethod
-    def item(self, row: int, side: int | None) -> Tensor:
+    def item(self, row: int, wanted: Wanted) -> Tensor:
         """One item as `(channels, *axes)`."""
 
-    def read(self, rows: Sequence[int], convert: Callable[[Tensor], T], side: int | None) -> tuple[list[int], list[T]]:
+    def read(self, rows: Sequence[int], convert: Callable[[Tensor], T], wanted: Wanted) -> tuple[list[int], list[T]]:
         def attempt(row: int) -> T | UnusableItemError:
             try:
-                return convert(self.item(row, side)[None])  # converted here, so full-size items never pile up
+                return convert(self.item(row, wanted)[None])  # converted here, so full-size items never pile up
             except UnusableItemError as error:
                 return UnusableItemError(str(error))  # a fresh one, whose traceback holds no pixels
 

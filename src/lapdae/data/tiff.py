@@ -47,7 +47,7 @@ def are_volumes(files: Sequence[Pages]) -> bool:
     return 2 * sum(deep) > len(deep)
 
 
-def read_tiff(path: Path, side: int | None, *, volume: bool) -> Decoded:
+def read_tiff(path: Path, *, volume: bool) -> Decoded:
     with tifffile.TiffFile(path) as file:
         parts, axes, shape = contents(file)
         page = file.pages.first
@@ -55,7 +55,7 @@ def read_tiff(path: Path, side: int | None, *, volume: bool) -> Decoded:
         volume = volume and axes not in ("YX", "YXS")
         measured_pages = axes not in ("YX", "YXS", "SYX") and page.bitspersample >= 8
         if page.photometric not in _PLAIN and not volume and not measured_pages:
-            return read_image(path, side)  # palette, CMYK, YCbCr or inverted: Pillow knows the colours
+            return read_image(path, None)  # palette, CMYK, YCbCr or inverted: Pillow knows the colours
         pixels = (parts[0].asarray() if len(parts) == 1 else np.stack([part.asarray() for part in parts])).reshape(
             shape
         )

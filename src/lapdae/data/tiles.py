@@ -14,6 +14,7 @@ from torch import Tensor
 
 from lapdae.config import Kind
 from lapdae.data.arrays import ArraySource, UnevenSource
+from lapdae.data.decoding import Wanted
 from lapdae.data.files import FileSource
 from lapdae.data.gaps import without_padding
 from lapdae.data.shelf import Place, Shelf
@@ -106,7 +107,7 @@ class TiledSource(ItemSource):
         steps = np.unravel_index(row - self._firsts[index], [len(along) for along in starts])
         return self._rows[index], tuple(along[step] for along, step in zip(starts, steps, strict=True))
 
-    def item(self, row: int, side: int | None) -> Tensor:
+    def item(self, row: int, wanted: Wanted) -> Tensor:
         corner = zip(self._letters, self.place(row)[1], strict=True)
         cut = [slice(None) if letter == " " else slice(start, start + (self.tile or 0)) for letter, start in corner]
         tile = as_tensor(self._items[self.origin(row)][:, *cut])

@@ -4,13 +4,16 @@ A pilot of a few thousand items is solved exactly, which gives every setting its
 Its principal components then precondition conjugate gradients over all the items, which need about ten passes.
 """
 
+from bisect import bisect_left
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from lapdae.evaluation.spool import Spool, spooling
 from lapdae.networks.heads import Affine
-from lapdae.ops.whitening import components_of, spread_of
+from lapdae.ops.whitening import components_of, gram, spread_of
 from lapdae.progress import report
 
 PILOT_ITEMS = 2048
@@ -29,7 +32,7 @@ class Pilot:
         self.mean, self.spread = features.mean(0), spread_of(features)
         self.rows = self.standardised(features)
         self._power = float(torch.linalg.vector_norm(self.rows, dim=1).square().mean()) or 1.0
-        self._values, self._vectors = components_of(self.rows @ self.rows.T, self.count)
+        self._values, self._vectors = components_of(gram(self.rows), self.count)
 
         targets = F.one_hot(labels, classes).float()
         centred = targets - targets.mean(0)
@@ -46,12 +49,15 @@ class Pilot:
     def standardised(self, features: Tensor) -> Tensor:
         return (features - self.mean).div_(self.spread)
 
-    def preconditioner(self, items: int) -> tuple[Tensor, Tensor]:
-        """Directions `(count, dimensions)`, and the share to take off each so that none stands above the rest."""
-        values = self._values[:_PRECONDITIONED]
-        directions = (self._vectors[:, :_PRECONDITIONED] * values.rsqrt().nan_to_num(posinf=0)).T @ self.rows
+    def preconditioner(self, items: int) -> Callable[[Tensor], Tensor]:
+        """Takes enough off a gradient's part along each principal component that none stands above the rest."""
+        values, vectors = self._values[:_PRECONDITIONED], self._vectors[:, :_PRECONDITIONED]
         curvatures = values * (items / self.count) + self.penalty
-        return directions, 1 - curvatures[-1] / curvatures
+        excess = ((1 - curvatures[-1] / curvatures) / values).nan_to_num(0, 0, 0)
+        # The components are mixtures of the rows. Forming them would cost more than all their uses do.
+        return lambda gradient: (
+            gradient - F.linear(F.linear(gradient, self.rows) @ vectors * excess, vectors) @ self.rows
+        )
 
 
 def solve(spool: Spool, labels: Tensor, pilot: Pilot, used: Tensor | None = None) -> Affine:
@@ -76,11 +82,7 @@ def solve(spool: Spool, labels: Tensor, pilot: Pilot, used: Tensor | None = None
             product.addmm_(F.linear(rows, steps).mul_(counts).T, rows)
         return product
 
-    directions, excess = pilot.preconditioner(count)
-
-    def preconditioned(gradient: Tensor) -> Tensor:
-        return gradient - (F.linear(gradient, directions) * excess) @ directions
-
+    preconditioned = pilot.preconditioner(count)
     weights = torch.zeros_like(residual)
     steps = preconditioned(residual)
     remaining = (residual * steps).sum(1, keepdim=True)
@@ -116,7 +118,9 @@ def fit_ridge(features: Tensor, labels: Tensor, classes: int, pilot: Pilot | Non
 
 def _calibrated_loss(scores: Tensor, labels: Tensor) -> tuple[float, float]:
     """The least log loss of `scores` times a factor, and that factor. Smoothing keeps a clean sweep from certainty."""
-    smoothing = 1 / (len(labels) + 1)
-    return min(
-        (float(F.cross_entropy(factor * scores, labels, label_smoothing=smoothing)), factor) for factor in _FACTORS
-    )
+
+    def loss(at: int) -> float:
+        return float(F.cross_entropy(_FACTORS[at] * scores, labels, label_smoothing=1 / (len(labels) + 1)))
+
+    best = bisect_left(range(len(_FACTORS) - 1), True, key=lambda at: loss(at + 1) >= loss(at))  # it is convex
+    return loss(best), _FACTORS[best]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+_SMALL_GRAM = 256
 _NEGLIGIBLE = 1e-6  # of the largest variance: rounding error in float32
 
 
@@ -22,9 +23,18 @@ def principal_components(rows: Tensor, count: int) -> Components:
     """The top `count` components of `rows` (items, dimensions), by way of the smaller of its two Gram matrices."""
     items, dimensions = rows.shape
     if dimensions <= items:
-        return components_of(rows.T @ rows / items, count)
-    variances, mixtures = components_of(rows @ rows.T / items, count)
+        return components_of(gram(rows.T) / items, count)
+    variances, mixtures = components_of(gram(rows) / items, count)
     return Components(variances, rows.T @ (mixtures * (variances * items).rsqrt().nan_to_num(posinf=0)))
+
+
+def gram(rows: Tensor) -> Tensor:
+    """`rows @ rows.T`, for little over half the work: it is symmetric."""
+    if len(rows) <= _SMALL_GRAM:
+        return rows @ rows.T
+    upper, lower = rows.chunk(2)
+    between = lower @ upper.T
+    return torch.cat([torch.cat([gram(upper), between.T], 1), torch.cat([between, gram(lower)], 1)])
 
 
 def components_of(covariance: Tensor, count: int) -> Components:

@@ -15,7 +15,7 @@ class Scale:
     name: str
     data: Mapping[str, Splits]  # by what the papers use it for
     recipes: Mapping[str, Mapping[str, Any]]  # changes to the papers' recipes
-    steps: Mapping[str, int | None]  # of fine-tuning; None leaves them to `finetune`
+    steps: Mapping[str, int]  # of fine-tuning
     most_labels: int | None  # for a layer-wise probe
     most_items: int  # to map, to search or to restore
     few_labels: tuple[int, ...] = (1000, 10_000, 50_000)
@@ -40,7 +40,8 @@ def scale_named(name: str, root: Path) -> Scale:
             "multilabel": 40_000,
             "detect": 70_000,
             "segment": 50_000,
-            "stacked": 10_000,
+            "Pooling": 10_000,
+            "No pooling": 10_000,
             "masci": 20_000,
         }
         return Scale(name, data, {}, steps, None, 10_000, classes={"ImageNet": 1000, "Places": 205}, voc_size=448)
@@ -60,5 +61,6 @@ def scale_named(name: str, root: Path) -> Scale:
         "paper-cae": {"steps": 150},
         "paper-masci": {"steps": 100},
     }
-    steps = {"supervised": 150, "multilabel": 40, "detect": 60, "segment": 60, "stacked": 800, "masci": 200}
+    steps = {"supervised": 150, "multilabel": 40, "detect": 60, "segment": 60, "masci": 100}
+    steps |= {"Pooling": 1000, "No pooling": 250}  # which take about as long
     return Scale(name, data, recipes, steps, 4000, 2000)

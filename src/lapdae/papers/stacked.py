@@ -71,9 +71,9 @@ def figure_2(bench: Bench, picture: Path) -> Findings:
 
 
 def table_1(bench: Bench, _: Path) -> Findings:
-    steps, rows, random = bench.scale.steps["stacked"], dict[str, list[Any]](), dict[str, list[float]]()
+    rows: dict[str, list[Any]] = {}
 
-    def accuracy(files: list[Path], encoder: str) -> list[float]:
+    def accuracy(files: list[Path], encoder: str, steps: int) -> list[float]:
         runs = (
             bench.tuned(file, "mnist", seed, head="linear", encoder=encoder, steps=steps)
             for seed, file in enumerate(files)
@@ -88,11 +88,11 @@ def table_1(bench: Bench, _: Path) -> Findings:
         x = bench.test_items(load(files[0]), "mnist")[0]
         errors = [1000 * _error(load(file), x, 0.3) for file in files]
         for tuned, encoder in _TUNED.items():
-            name = f"{pooling}, {tuned}"
-            random[name] = accuracy(untrained, encoder)
-            rows[name] = [errors, accuracy(files, encoder), random[name]]
+            scores = (accuracy(start, encoder, bench.scale.steps[pooling]) for start in (files, untrained))
+            rows[f"{pooling}, {tuned}"] = [errors, *scores]
 
-    found = Findings(f"{_budget(load(files[0]))}, then {steps} with all the labels")
+    steps = " and ".join(f"{bench.scale.steps[pooling]:,} with {pooling.lower()}" for pooling in _POOLING)
+    found = Findings(f"{_budget(load(files[0]))}; then, on all the labels, {steps}")
     columns = ["Error x 1,000", "Accuracy %", "From random weights %"]
     printed = {name: (1000 * error, score) for name, (error, score) in zip(rows, _PRINTED, strict=True)}
     found.tables += [Table("Here", columns, rows, ".2f"), Table("In the paper", columns[:2], printed)]
