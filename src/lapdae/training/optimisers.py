@@ -1,6 +1,7 @@
 """The optimisers. torch's own classes would first spend seconds on importing its compiler."""
 
 from collections.abc import Iterable, Sequence
+from functools import reduce
 from typing import Protocol
 
 import torch
@@ -97,7 +98,10 @@ def _evened(matrix: Tensor) -> Tensor:
         return _evened(matrix.T).T
     linear, cubic, quintic = _QUINTIC
     matrix = matrix / (torch.linalg.matrix_norm(matrix) + 1e-20)
+    # Each round multiplies from the left, so the rounds are run on the small Gram matrix and applied together.
+    gram, factors = matrix @ matrix.T, list[Tensor]()
     for _ in range(4):
-        gram = matrix @ matrix.T
-        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic), matrix, beta=linear)
-    return matrix
+        gram = factors[-1] @ gram @ factors[-1] if factors else gram
+        factors.append(torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic))
+        factors[-1].diagonal().add_(linear)
+    return reduce(torch.mm, factors) @ matrix
