@@ -96,3 +96,9 @@ class Bench:
         )
         rows = [row for batch in batches for row in batch.rows]
         return model.placed(torch.cat([batch.x for batch in batches])), class_numbers(items, rows, classes_of(items))
+
+
+def logged(model: Path, loss: str) -> tuple[list[float], list[float]]:
+    """The steps of a model's training, and that loss at each."""
+    lines = [json.loads(line) for line in Path(f"{model}.jsonl").read_bytes().splitlines()]
+    return [line["step"] for line in lines], [line[loss] for line in lines]

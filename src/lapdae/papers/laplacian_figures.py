@@ -1,6 +1,5 @@
 """Figures 1 to 4 of the Laplacian paper: the basic network on MNIST and CIFAR-10."""
 
-import json
 from pathlib import Path
 
 import torch
@@ -13,7 +12,7 @@ from lapdae.figures.plates import draw_plate, strip
 from lapdae.model.model import Model, load
 from lapdae.ops import GaussianNoise, LaplacianNoise, collapse, decompose, reduce
 from lapdae.ops.corruptions import PAPER_LEVELS
-from lapdae.papers.bench import Bench
+from lapdae.papers.bench import Bench, logged
 from lapdae.papers.findings import Findings, Table
 from lapdae.training.randomness import generator_for
 
@@ -82,7 +81,7 @@ def figure_3(bench: Bench, picture: Path) -> Findings:
             restored = load(file).networks.restore(noisy[kind])
             errors[name][kind].append(1000 * float(F.mse_loss(restored, x)))
             rows.setdefault(f"{name} on {kind} noise", restored)
-    logs = {name: [_losses(file) for file in each] for name, each in files.items()}
+    logs = {name: [logged(file, "error") for file in each] for name, each in files.items()}
     draw_plate(
         picture,
         [{title: strip(row[: 2 * _SHOWN])} for title, row in rows.items()],
@@ -159,8 +158,3 @@ def _corrupted_at(x: Tensor, level: int) -> tuple[list[Tensor], Tensor]:
     bands = decompose(x, PAPER_LEVELS)
     bands[level] = GaussianNoise()(bands[level], generator_for(0, "shown", level))
     return bands, collapse(bands)
-
-
-def _losses(model: Path) -> tuple[list[float], list[float]]:
-    lines = [json.loads(line) for line in Path(f"{model}.jsonl").read_bytes().splitlines()]
-    return [line["step"] for line in lines], [line["error"] for line in lines]

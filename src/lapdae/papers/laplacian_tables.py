@@ -12,7 +12,7 @@ from lapdae.evaluation.splits import classes_of, labelled, split
 from lapdae.figures.plates import draw_plate, strip
 from lapdae.model.model import Model, load
 from lapdae.networks.tuned import trunk_of
-from lapdae.papers.bench import Bench
+from lapdae.papers.bench import Bench, logged
 from lapdae.papers.findings import Findings, Seeds, Table
 from lapdae.papers.laplacian_figures import NOISES
 
@@ -87,6 +87,9 @@ def table_1(bench: Bench, _: Path) -> Findings:
             f"{data}, the mean of the layers",
             {name: list(map(mean, zip(*own, strict=True))) for name, own in rows.items()},
         )
+    for name in ("DAE + Trans", "LapDAE + Trans"):
+        losses = [logged(_alexnet(bench, name, seed), "transformation")[1][-1] for seed in bench.seeds]
+        found.more(f"{name}: predicting the mean warp would err more", [1.0] * len(losses), losses, ".2f")
     return found
 
 
