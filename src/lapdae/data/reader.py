@@ -67,11 +67,20 @@ class Reader:
             if deadline is not None and time.perf_counter() > deadline:
                 break
 
+    def check_any(self, rows: Sequence[int]) -> None:
+        """Fail if none of `rows` can be read. Files are decoded only as far as the first good one."""
+        groups = [[row] for row in rows] if isinstance(self.source, ItemSource) else self.groups(rows)
+        if rows and not any(self.read(group).rows for group in groups):
+            raise self.source.nothing_usable()
+
+    def in_turn(self, task: str, groups: Sequence[Sequence[int]]) -> Iterator[Batch]:
+        """A batch for each group, even an empty one. The next is decoded while the caller computes."""
+        return (self.read(group, groups[at + 1 : at + 2]) for at, group in enumerate(track(groups, task)))
+
     def batches(self, task: str, rows: Sequence[int] | None = None) -> Iterator[Batch]:
         """One pass over `rows` (by default, all) in order. No batch is empty; if none can be read, that is an error."""
         groups, found = self.groups(rows), False
-        for at, group in enumerate(track(groups, task)):
-            batch = self.read(group, groups[at + 1 : at + 2])
+        for batch in self.in_turn(task, groups):
             if batch.rows:
                 found = True
                 yield batch

@@ -16,7 +16,6 @@ from torch import Tensor
 from lapdae.data.reader import Reader
 from lapdae.data.source import Source
 from lapdae.errors import LapdaeError
-from lapdae.progress import report
 from lapdae.training.hardware import detect
 
 T = TypeVar("T")
@@ -100,20 +99,17 @@ class Team:
 
         Each group is read and worked on by one process alone, so nothing is padded or counted twice.
         """
-        source, mine, found = reader.source, self.share(groups), False
-        for turn, first in enumerate(range(0, len(groups), self.size)):
-            report(task, first, len(groups))
-            batch = reader.read(mine[turn] if turn < len(mine) else [], then=mine[turn + 1 : turn + 2])
-            results = work(first + self.rank, batch.x) if batch.rows else []
-            lost = set(mine[turn]).difference(batch.rows) if turn < len(mine) else ()
-            reasons = [(row, source.why_unusable(row)) for row in lost]
+        source, found = reader.source, False
+        mine = self.share([*groups, *[()] * (-len(groups) % self.size)])  # every process takes as many turns
+        for turn, batch in enumerate(reader.in_turn(task, mine)):
+            results = work(turn * self.size + self.rank, batch.x) if batch.rows else []
+            reasons = [(row, source.why_unusable(row)) for row in set(mine[turn]).difference(batch.rows)]
             for (rows, their_reasons), theirs in self.gather((batch.rows, reasons), results):
                 for row, reason in their_reasons:
                     source.skip(row, reason)
                 if rows:
                     found = True
                     yield rows, theirs
-        report(task, len(groups), len(groups))
         if groups and not found:
             raise source.nothing_usable()
 
