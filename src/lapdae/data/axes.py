@@ -1,5 +1,6 @@
 """Which axis of an array counts items, which holds channels, and which the pyramid runs along."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -60,6 +61,17 @@ def resolve_item_axes(shape: Sequence[int], axes: str | None, expected: Expected
 def kind_of(axes: str) -> Kind:
     rank = sum(letter in "TDHW" for letter in axes)
     return "video" if rank == 3 and "T" in axes else KIND_OF_RANK[rank]
+
+
+def positions_for(side: int, rank: int) -> int:
+    """How many positions an item may keep under a size of `side`."""
+    return side**2 * (8 if rank == 3 else 1)
+
+
+def shrunk_to(size: Sequence[float], positions: float) -> tuple[int, ...]:
+    """About that many positions at most, in the same proportions."""
+    shrink = min(1, positions / math.prod(size)) ** (1 / len(size))
+    return tuple(max(1, round(length * shrink)) for length in size)
 
 
 def _plausible(item: Sequence[int]) -> list[str]:

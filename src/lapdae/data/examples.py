@@ -1,6 +1,5 @@
 """What each task is to learn from an item: the classes present, its mask or its boxes."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ from torch import Tensor
 
 from lapdae.config import Task
 from lapdae.data.annotations import COLOUR, mask_name, of_size, read_boxes, read_mask, within
+from lapdae.data.axes import positions_for, shrunk_to
 from lapdae.data.decoding import UnusableItemError
 from lapdae.data.folders import LONE_MASK
 from lapdae.data.preprocessing import Preprocessing
@@ -148,9 +148,7 @@ def rarest_classes(present: Mapping[int, Collection[Any]]) -> dict[int, str]:
 
 
 def shrunk(size: Sequence[int], side: int | None) -> tuple[int, ...]:
-    """To about `side` ** 2 positions (8 times that for three axes), keeping the proportions."""
-    share = 1 if side is None else min(1, side**2 * (8 if len(size) == 3 else 1) / math.prod(size))
-    return tuple(max(1, round(length * share ** (1 / len(size)))) for length in size)
+    return tuple(size) if side is None else shrunk_to(size, positions_for(side, len(size)))
 
 
 def each_example(

@@ -1,6 +1,5 @@
 """Fitting the preprocessing to a sample of the items."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 from statistics import median, median_low
@@ -9,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Generator, Tensor
 
+from lapdae.data.axes import positions_for, shrunk_to
 from lapdae.data.gaps import is_known, without_padding
 from lapdae.data.preprocessing import Preprocessing, as_numbers, type_name
 from lapdae.data.source import Source
@@ -87,17 +87,13 @@ def _samples(source: Source, side: int, generator: Generator) -> list[_Sample]:
 
 
 def _working_size(size: Sequence[float], side: int, source: Source) -> tuple[int, ...]:
-    def shrunk(lengths: Sequence[float], positions: float) -> tuple[int, ...]:
-        shrink = min(1.0, (positions / math.prod(lengths)) ** (1 / len(lengths)))
-        return tuple(max(1, round(length * shrink)) for length in lengths)
-
-    positions = side**2 * (8 if len(size) == 3 else 1)
+    positions = positions_for(side, len(size))
     if source.form.kind == "video":
-        return shrunk(size[:1], 8 * _FRAMES if source.tile else _FRAMES) + shrunk(size[1:], positions / _FRAMES)
+        return shrunk_to(size[:1], 8 * _FRAMES if source.tile else _FRAMES) + shrunk_to(size[1:], positions / _FRAMES)
     positions = _LARGEST_TILE if source.tile else positions
     if source.form.kind == "sound":  # every band of pitch is kept
-        return (round(size[0]), *shrunk(size[1:], positions / size[0]))
-    return shrunk(size, positions)
+        return (round(size[0]), *shrunk_to(size[1:], positions / size[0]))
+    return shrunk_to(size, positions)
 
 
 def _no_data(values: Tensor) -> tuple[float, ...]:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from lapdae.data.axes import shrunk_to
 from lapdae.data.decoding import Decoded, Stored, UnusableItemError, check_size
 
 SUFFIXES = {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm"}
@@ -27,8 +28,7 @@ def read_video(path: Path, *, every_frame: bool) -> Decoded:
         for frame in container.decode(stream):
             if count == 0:
                 size, turns = (frame.height, frame.width), round(frame.rotation / 90)
-                shrink = min(1, (_MOST_PIXELS / (frame.height * frame.width)) ** 0.5)
-                height, width = (max(1, round(shrink * length)) for length in size)
+                height, width = shrunk_to(size, _MOST_PIXELS)
                 colours = "rgb48le" if frame.format.components[0].bits > 8 else "rgb24"
             if count % step == 0:
                 frames.append(
