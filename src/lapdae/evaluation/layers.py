@@ -1,6 +1,6 @@
 """The papers' protocol for judging each layer: about 9,000 features of it, and a linear classifier on them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from itertools import chain
 
@@ -8,13 +8,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lapdae.evaluation.probing import class_numbers
-from lapdae.evaluation.ridge import PILOT_ITEMS, Pilot, solve
+from lapdae.evaluation.probing import described, joined, pilot_items
+from lapdae.evaluation.ridge import Pilot, solve
 from lapdae.evaluation.splits import Labelled
 from lapdae.evaluation.spool import spooling
 from lapdae.networks.encoder import Encoder
 from lapdae.outputs import check_room
-from lapdae.training.team import team
 
 _FEATURES = 9216
 
@@ -38,31 +37,27 @@ def layer_scores(
     """From one pass over each set. With `crop`, only the centre of each item is looked at."""
     device = next(encoder.parameters()).device
 
-    def passes(items: Labelled, rows: Sequence[int], task: str) -> Iterator[tuple[Tensor, ...]]:
-        def features(_: int, x: Tensor) -> list[Tensor]:
+    def features(x: Tensor) -> list[Tensor]:
+        if crop:
             for axis, length in enumerate(x.shape[2:], 2):
-                x = x.narrow(axis, max(0, length - (crop or length)) // 2, min(length, crop or length))
-            return layer_features(encoder, x.to(device))
+                x = x.narrow(axis, max(0, length - crop) // 2, min(length, crop))
+        return layer_features(encoder, x.to(device))
 
-        for read, layers in team().each_batch(items.reader, task, features, items.reader.groups(rows)):
-            yield class_numbers(items, read, classes).to(device), *(rows.to(device) for rows in layers)
-
-    truth, *first = map(torch.cat, zip(*passes(train, train.rows[:PILOT_ITEMS], "Layers: settings"), strict=True))
-    pilots, truths = [Pilot(rows, truth, len(classes)) for rows in first], []
-    check_room(2 * len(train.rows) * sum(rows.shape[1] for rows in first), "Probing the layers")
+    first, rest = pilot_items(train)
+    start = joined(described(first, classes, features, device, "Layers: settings"))
+    pilots, truths = [Pilot(rows, start.targets, len(classes)) for rows in start.features], []
+    check_room(2 * len(train.rows) * sum(len(pilot.mean) for pilot in pilots), "Probing the layers")
     with ExitStack() as files:
-        spools = [files.enter_context(spooling(rows.shape[1], len(train.rows))) for rows in first]
-        for known, *layers in chain(
-            [(truth, *first)], passes(train, train.rows[PILOT_ITEMS:], "Layers: training items")
-        ):
-            truths.append(known)
+        spools = [files.enter_context(spooling(len(pilot.mean), len(train.rows))) for pilot in pilots]
+        for _, layers, truth in chain([start], described(rest, classes, features, device, "Layers: training items")):
+            truths.append(truth)
             for spool, pilot, rows in zip(spools, pilots, layers, strict=True):
                 spool.append(pilot.standardised(rows))
         heads = [solve(spool, torch.cat(truths), pilot) for spool, pilot in zip(spools, pilots, strict=True)]
     right = torch.cat(
         [
-            torch.stack([head(rows).argmax(1) == known for head, rows in zip(heads, layers, strict=True)], 1)
-            for known, *layers in passes(scored, scored.rows, "Layers: scoring")
+            torch.stack([head(rows).argmax(1) == truth for head, rows in zip(heads, layers, strict=True)], 1)
+            for _, layers, truth in described(scored, classes, features, device, "Layers: scoring")
         ]
     )
     scores = zip(encoder.layers, right.float().mean(0).tolist(), heads, strict=True)

@@ -17,7 +17,7 @@ from lapdae.data.examples import (
 )
 from lapdae.data.reader import Reader
 from lapdae.errors import LapdaeError
-from lapdae.evaluation.splits import Labelled, Split, check_classes, classes_of, labelled, split
+from lapdae.evaluation.splits import Labelled, Split, classes_of, labelled_sets, split
 
 
 class Lesson(NamedTuple):
@@ -30,7 +30,7 @@ class Lesson(NamedTuple):
 
 def lesson_for(task: Task, readers: Sequence[Reader], count: int | None, seed: int) -> Lesson:
     """`readers` are those of the training data and perhaps of the test data, which is tried now and not hours later."""
-    lesson = _by_label(readers, count, seed) if task == "classify" else _by_annotation(task, readers, count, seed)
+    lesson = by_label(readers, count, seed) if task == "classify" else _by_annotation(task, readers, count, seed)
     reader, _, rows = lesson.parts.scored
 
     def target(example: Example) -> object:
@@ -39,17 +39,14 @@ def lesson_for(task: Task, readers: Sequence[Reader], count: int | None, seed: i
         return box_target(reader.source, example, lesson.classes)
 
     if task in ("classify", "multilabel"):
-        next(reader.batches("Reading", rows), None)
+        reader.check_any(rows)
     elif rows and next(each_example(reader.source, rows, reader.preprocessing, 16, "Reading", target), None) is None:
         raise reader.source.nothing_usable()
     return lesson
 
 
-def _by_label(readers: Sequence[Reader], count: int | None, seed: int) -> Lesson:
-    pool = labelled(readers[0])
-    test = labelled(readers[1], pool.labels.values()) if len(readers) > 1 else None
-    check_classes(pool, test, count)
-    parts = split(pool, test, count, seed)
+def by_label(readers: Sequence[Reader], count: int | None, seed: int) -> Lesson:
+    parts = split(*labelled_sets(readers, count), count, seed)
     classes = classes_of(parts.train, parts.held)
     return Lesson(parts, classes, sorted(set(parts.scored.labels.values()) - set(classes)))
 

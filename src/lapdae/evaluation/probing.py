@@ -1,7 +1,8 @@
 """Fitting and scoring a linear probe and a kNN on frozen networks, from one pass over the labelled items."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from typing import NamedTuple
 
 import torch
@@ -25,6 +26,14 @@ class Scores(NamedTuple):
     items: int
 
 
+class Described(NamedTuple):
+    """Some labelled items, with one or more sets of features."""
+
+    rows: list[int]
+    features: list[Tensor]
+    targets: Tensor
+
+
 class Probe:
     """Takes labelled items in any number of goes, and can be fitted after each."""
 
@@ -44,7 +53,8 @@ class Probe:
         self.rows += rows
 
     def read(self, items: Labelled, hardware: Hardware) -> None:
-        for part in _passes(self._networks, items, self.classes, self.mirror, hardware, "Training items"):
+        views_of = _viewer(self._networks, self.mirror, hardware)
+        for part in described(items, self.classes, views_of, hardware.device, "Training items"):
             self.add(*part)
 
     def head(self, without: Collection[int] = ()) -> Affine:
@@ -62,18 +72,17 @@ class Probe:
         """In float32, as `predict` is."""
         voters = self._embeddings[: len(self.rows)]
         vote = NeighbourVote(voters, self._targets[: len(voters)], len(self.classes))
-        exact = Hardware(hardware.device, bfloat16=False)
+        views_of = _viewer(self._networks, self.mirror, Hardware(hardware.device, bfloat16=False))
         linear = neighbours = count = 0
-        for _, views, targets in _passes(self._networks, items, self.classes, self.mirror, exact, "Scoring"):
+        for _, views, targets in described(items, self.classes, views_of, hardware.device, "Scoring"):
             linear += int((head(unordered(views)).argmax(1) == targets).sum())
             neighbours += int((vote(embedding(self._networks.projection, views)) == targets).sum())
             count += len(targets)
         return Scores(linear / count, neighbours / count, count)
 
     def _among(self, rows: Collection[int]) -> Tensor:
-        return torch.isin(*(torch.tensor(list(each), dtype=torch.long) for each in (self.rows, rows))).to(
-            self._targets.device
-        )
+        taken, wanted = (torch.tensor(list(each), dtype=torch.long) for each in (self.rows, rows))
+        return torch.isin(taken, wanted).to(self._targets.device)
 
 
 @contextmanager
@@ -84,18 +93,16 @@ def probing(
 
     The rows must be in random order, since the first few choose the settings.
     """
-    first = train._replace(rows=train.rows[:PILOT_ITEMS])
-    batches = list(_passes(networks, first, classes, may_mirror(train), hardware, "Choosing settings"))
-    views = [torch.cat(view) for view in zip(*(views for _, views, _ in batches), strict=True)]
-    rows, targets = [row for rows, *_ in batches for row in rows], torch.cat([targets for *_, targets in batches])
-    del batches
+    first, rest = pilot_items(train)
+    views_of = _viewer(networks, may_mirror(train), hardware)
+    rows, views, targets = joined(described(first, classes, views_of, hardware.device, "Choosing settings"))
     pilot, mirror = best_pilot(views, targets, len(classes))
     with spooling(len(pilot.mean), room) as spool:
         probe = Probe(networks, classes, pilot, mirror, spool)
         for part in (slice(start, start + 256) for start in range(0, len(rows), 256)):
             probe.add(rows[part], [view[part] for view in views[: 1 + mirror]], targets[part])
         del views
-        probe.read(train._replace(rows=train.rows[PILOT_ITEMS:]), hardware)
+        probe.read(rest, hardware)
         yield probe
 
 
@@ -117,18 +124,29 @@ def class_numbers(items: Labelled, rows: Sequence[int], classes: Sequence[str]) 
     return torch.tensor([numbers.get(items.labels[row], len(classes)) for row in rows], dtype=torch.long)
 
 
-def _passes(
-    networks: Networks, items: Labelled, classes: Sequence[str], mirror: bool, hardware: Hardware, task: str
-) -> Iterator[tuple[list[int], list[Tensor], Tensor]]:
-    """Each batch's rows, views and class numbers."""
+def pilot_items(train: Labelled) -> tuple[Labelled, Labelled]:
+    """Those that choose a probe's settings, and the rest."""
+    return train._replace(rows=train.rows[:PILOT_ITEMS]), train._replace(rows=train.rows[PILOT_ITEMS:])
 
-    def views_of(_: int, x: Tensor) -> list[Tensor]:
+
+def described(
+    items: Labelled, classes: Sequence[str], describe: Callable[[Tensor], list[Tensor]], device: torch.device, task: str
+) -> Iterator[Described]:
+    """One pass, a batch at a time."""
+    for rows, features in team().each_batch(
+        items.reader, task, lambda _, x: describe(x), items.reader.groups(items.rows)
+    ):
+        yield Described(rows, [each.to(device) for each in features], class_numbers(items, rows, classes).to(device))
+
+
+def joined(batches: Iterator[Described]) -> Described:
+    rows, features, targets = zip(*batches, strict=True)
+    return Described(list(chain(*rows)), list(map(torch.cat, zip(*features, strict=True))), torch.cat(targets))
+
+
+def _viewer(networks: Networks, mirror: bool, hardware: Hardware) -> Callable[[Tensor], list[Tensor]]:
+    def views_of(x: Tensor) -> list[Tensor]:
         with hardware.autocast():
             return networks.views(x, mirror)
 
-    for rows, views in team().each_batch(items.reader, task, views_of, items.reader.groups(items.rows)):
-        yield (
-            rows,
-            [view.to(hardware.device) for view in views],
-            class_numbers(items, rows, classes).to(hardware.device),
-        )
+    return views_of

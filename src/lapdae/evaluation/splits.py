@@ -62,7 +62,10 @@ def classes_of(items: Labelled, more_rows: Sequence[int] = ()) -> tuple[str, ...
     return classes
 
 
-def check_classes(pool: Labelled, test: Labelled | None, count: int | None) -> None:
+def labelled_sets(readers: Sequence[Reader], count: int | None) -> tuple[Labelled, Labelled | None]:
+    """The training items and, from a second reader, the test items: checked to suit a classifier of `count` labels."""
+    pool = labelled(readers[0])
+    test = labelled(readers[1], pool.labels.values()) if len(readers) > 1 else None
     classes, title = classes_of(pool), pool.reader.source.title
     if count is not None and not len(classes) <= count <= len(pool.rows):
         raise LapdaeError(
@@ -73,6 +76,7 @@ def check_classes(pool: Labelled, test: Labelled | None, count: int | None) -> N
             f"No class of {test.reader.source.title} (such as '{test.labels[test.rows[0]]}') is in {title} "
             f"(such as '{classes[0]}'): classes are matched by name."
         )
+    return pool, test
 
 
 def split(pool: Labelled, test: Labelled | None, count: int | None, seed: int) -> Split:

@@ -7,8 +7,8 @@ import torch
 
 from lapdae.data.opening import Data
 from lapdae.evaluation.layers import layer_scores
+from lapdae.evaluation.lessons import by_label
 from lapdae.evaluation.probing import probing
-from lapdae.evaluation.splits import check_classes, classes_of, labelled, split
 from lapdae.model.model import Model, load
 from lapdae.outputs import PathLike, check_output
 from lapdae.training.team import team
@@ -36,12 +36,12 @@ def probe(
     start = time.perf_counter()
     out = check_output(out, force=force, inputs=[model, train, test]) if out is not None and team().leads else None
     model = load(model)
-    pool = labelled(model.reader(train, axes, labelled=True, cache=True, out=out))
-    tested = None if test is None else labelled(model.reader(test, axes, labelled=True, out=out), pool.labels.values())
-    check_classes(pool, tested, labels)
-    parts = split(pool, tested, labels, seed)
+    readers = [model.reader(train, axes, labelled=True, cache=True, out=out)]
+    if test is not None:
+        readers.append(model.reader(test, axes, labelled=True, out=out))
+    parts, classes, unknown, *_ = by_label(readers, labels, seed)
 
-    classes, networks = classes_of(parts.train, parts.held), copy.deepcopy(model.networks)
+    networks = copy.deepcopy(model.networks)
     networks.tuned = None
     with probing(networks, parts.train, classes, len(parts.train.rows) + len(parts.held), model.hardware) as learner:
         networks.head = learner.head()
@@ -50,8 +50,7 @@ def probe(
             learner.read(parts.scored, model.hardware)
             networks.head = learner.head()
 
-    learned = {"classes": classes, "mirror": learner.mirror, "tuning": None}
-    classifier = Model(model.description.model_copy(update=learned), networks)
+    classifier = Model(model.description.bare(classes=classes, mirror=learner.mirror), networks)
     each = layer_scores(networks.encoder, parts.train, parts.scored, classes) if layers and scores else None
     if out is not None:
         classifier.save(out, force=force)
@@ -63,7 +62,7 @@ def probe(
         "count": len(learner.rows),
         **parts.summary(),
         "classes": list(classes),
-        "unknown_classes": sorted(set(parts.scored.labels.values()) - set(classes)),
+        "unknown_classes": unknown,
         "mirror": learner.mirror,
         "features": len(networks.head.mean),
         "seconds": round(time.perf_counter() - start, 2),
