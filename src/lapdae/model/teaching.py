@@ -54,8 +54,8 @@ class Teacher:
         self.preprocessing = description.preprocessing
 
     def model(self) -> Model:
-        learned = {"classes": self.classes, "mirror": self.mirror, "tuning": self.tuning}
-        return Model(self.pretrained.description.model_copy(update=learned), self.networks)
+        description = self.pretrained.description.bare(classes=self.classes, mirror=self.mirror, tuning=self.tuning)
+        return Model(description, self.networks)
 
     def classify(self, parts: Split, balanced: bool) -> None:
         """Some labels are kept from the network, to weigh it against the probe and to calibrate the two."""
@@ -112,6 +112,7 @@ class Teacher:
         stride = trunk_of(network).strides[-1]
         windows.size = tuple(length + -length % stride for length in self.tuning.window)
         self.tuning, weights = self.tuning.changed(window=windows.size), windows.weights()
+        self._settle_steps(len(windows.rows))
         self._train(windows.rows, windows, None if weights is None else weights.to(self.trainer.hardware.device))
         if not is_mask:
             pictures = boxes_found(self.model(), source, windows.rows[:_THRESHOLD_ITEMS], "Choosing a threshold")
@@ -134,9 +135,9 @@ class Teacher:
         return logits
 
     def _whole(self, items: Labelled, rows: Sequence[int], targets: Tensor) -> Classifier:
-        network = self._built(window=self.preprocessing.size)
-        count = len(set(rows))
-        epochs = self._steps(count) * batch_for(self.tuning, count) / count
+        network, count = self._built(window=self.preprocessing.size), len(set(rows))
+        self._settle_steps(count)
+        epochs = self.tuning.steps * batch_for(self.tuning, count) / count
         self._train(rows, whole_items(items.reader, targets, self.tuning, self.mirror, epochs))
         assert isinstance(network, Classifier)
         return network
@@ -149,20 +150,21 @@ class Teacher:
         self.networks.tuned = placed(network, self.trainer.hardware.device)
         return network
 
-    def _steps(self, items: int) -> int:
+    def _settle_steps(self, items: int) -> None:
         assert self.networks.tuned is not None
-        return self.tuning.steps or default_steps(
-            self.networks.tuned, self.tuning, self.preprocessing.channels, items, self._probe_error
-        )
+        if not self.tuning.steps:
+            steps = default_steps(
+                self.networks.tuned, self.tuning, self.preprocessing.channels, items, self._probe_error
+            )
+            self.tuning = self.tuning.changed(steps=steps)
 
     def _train(self, rows: Sequence[int], examples_of: ExamplesOf, weights: Tensor | None = None) -> None:
         assert self.networks.tuned is not None
         objective = Supervised(self.networks.tuned, self.tuning.task, weights)
-        tuning = self.tuning.changed(steps=self._steps(len(set(rows))))
         if self.deadline is not None and time.perf_counter() > self.deadline:
             tell("Reading and probing have used up --minutes, so the new layers get next to no training.")
-        self.outcome = tune(objective, tuning, rows, examples_of, self.trainer, self.deadline)
-        self.tuning = tuning.changed(steps=self.outcome.steps)
+        self.outcome = tune(objective, self.tuning, rows, examples_of, self.trainer, self.deadline)
+        self.tuning = self.tuning.changed(steps=self.outcome.steps)
 
     def votes(self, items: Labelled, rows: Sequence[int]) -> Tensor:
         def votes(x: Tensor) -> Tensor:
