@@ -2,10 +2,12 @@
 
 import os
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import tifffile
+from numpy.typing import NDArray
 from PIL import Image
 
 from lapdae.data.examples import Example, as_stored, mask_at, shrunk
@@ -42,7 +44,8 @@ def predict(
     if task == "segment" and is_table:
         raise LapdaeError(f"A segmenter writes masks, not a table: give a folder in place of {out}.")
     if task == "segment" or (task == "detect" and not is_table):
-        return _to_folder(model, model.answering(data, axes).source, Path(out).expanduser(), threshold, force)
+        write = _write_masks if task == "segment" else _write_boxes
+        return write(model, model.answering(data, axes).source, Path(out).expanduser(), threshold, force)
     path = check_output(out, force=force, suffixes=(".csv",), inputs=[given, data])
     if task == "detect":
         return _with_table(path, model.predict(data, threshold=threshold, axes=axes))
@@ -53,35 +56,41 @@ def predict(
     return result
 
 
-def _to_folder(model: Model, source: Source, folder: Path, threshold: float | None, force: bool) -> Masks | Detections:
-    tuning, stems = model.description.tuning, _stems(source)
+def _write_masks(model: Model, source: Source, folder: Path, threshold: float | None, force: bool) -> Masks:
+    tuning, names = model.description.tuning, []
     assert tuning is not None
-    ending = ".png" if len(tuning.window) == 2 else ".tif"
-    overlays, masks = (
-        [folder / part / f"{stem}{end}" for stem in stems] for part, end in (("overlays", ".jpg"), ("masks", ending))
-    )
-    check_outputs(
-        overlays + (masks if tuning.task == "segment" else [folder / "boxes.csv"]), source.files(), force=force
-    )
-    names, boxes = [], []
+    paths = _paths(source, folder / "masks", ".png" if len(tuning.window) == 2 else ".tif")
+    for row, mask in _with_overlays(model, source, folder, paths, threshold, force):
+        _write_mask(paths[row], as_stored(mask, tuning.mask_values))
+        names.append(source.names[row])
+    return Masks(names, [], source.skipped)
+
+
+def _write_mask(path: Path, mask: NDArray[Any]) -> None:
+    with replacing(path) as scratch:
+        if path.suffix == ".png":
+            Image.fromarray(mask).save(scratch)
+        else:
+            tifffile.imwrite(scratch, mask, photometric="minisblack" if mask.ndim == 3 else "rgb", compression="zlib")
+
+
+def _write_boxes(model: Model, source: Source, folder: Path, threshold: float | None, force: bool) -> Detections:
+    table = folder / "boxes.csv"
+    found = dict(_with_overlays(model, source, folder, [table], threshold, force))
+    names, boxes = [source.names[row] for row in found], [box for own in found.values() for box in own]
+    return _with_table(table, Detections(names, boxes, source.skipped))
+
+
+def _with_overlays(
+    model: Model, source: Source, folder: Path, others: list[Path], threshold: float | None, force: bool
+) -> Iterator[tuple[int, Any]]:
+    """Each row with its answer, once that is drawn. The `others` are outputs to check along with the overlays."""
+    paths = _paths(source, folder / "overlays", ".jpg")
+    check_outputs(paths + others, source.files(), force=force)
     for example, found in model.each_answer(source, threshold):
-        names.append(source.names[example.row])
-        with replacing(overlays[example.row]) as scratch:
+        with replacing(paths[example.row]) as scratch:
             _overlay(model, example, found).save(scratch, quality=92, subsampling=0)
-        if tuning.task == "detect":
-            boxes += found
-            continue
-        with replacing(masks[example.row]) as scratch:
-            mask = as_stored(found, tuning.mask_values)
-            if ending == ".png":
-                Image.fromarray(mask).save(scratch)
-            else:
-                tifffile.imwrite(
-                    scratch, mask, photometric="minisblack" if mask.ndim == 3 else "rgb", compression="zlib"
-                )
-    if tuning.task == "segment":
-        return Masks(names, [], source.skipped)
-    return _with_table(folder / "boxes.csv", Detections(names, boxes, source.skipped))
+        yield example.row, found
 
 
 def _overlay(model: Model, example: Example, found: Any) -> Image.Image:
@@ -108,12 +117,10 @@ def _with_table(path: Path, result: Detections) -> Detections:
     return result
 
 
-def _stems(source: Source) -> list[Path]:
-    """Without the folders that all share, and without an ending unless only that tells two apart."""
+def _paths(source: Source, folder: Path, ending: str) -> list[Path]:
+    """Without the folders that all names share, and without their own ending unless only that tells two apart."""
     paths = list(map(inside, source.names))
     shared = os.path.commonpath([path.parent for path in paths])
     alike = Counter(str(path.with_suffix("")).lower() for path in paths)
-    return [
-        (path if alike[str(path.with_suffix("")).lower()] > 1 else path.with_suffix("")).relative_to(shared)
-        for path in paths
-    ]
+    stems = (path if alike[str(path.with_suffix("")).lower()] > 1 else path.with_suffix("") for path in paths)
+    return [folder / f"{stem.relative_to(shared)}{ending}" for stem in stems]
