@@ -164,8 +164,9 @@ def test_data_for_several_tasks_needs_one_chosen(model, tmp_path):
     for folder, stems in {"Main": "00\n01\n02\n03", "Segmentation": "01\n02\n03"}.items():
         (tmp_path / "ImageSets" / folder).mkdir(parents=True)
         (tmp_path / "ImageSets" / folder / "val.txt").write_text(stems)
-    summary = lapdae.finetune(model, tmp_path, test=f"{tmp_path}:val", task="segment", steps=1, labels=2).summary
-    assert (summary["count"], summary["test_count"]) == (2, 3)
+    for test in (f"{tmp_path}:val", tmp_path.with_name(f"{tmp_path.name}:val")):
+        summary = lapdae.finetune(model, tmp_path, test=test, task="segment", steps=1, labels=2).summary
+        assert (summary["count"], summary["test_count"], summary["skipped"]) == (2, 3, [])
 
 
 def test_masks_under_other_names_are_explained(model, tmp_path):

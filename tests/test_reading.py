@@ -191,6 +191,11 @@ def test_labels_of_any_type_become_the_same_names(tmp_path):
         assert open_data(tmp_path / "a.npz", labelled=True).labels == ["1", "2"]
 
 
+def test_labels_of_bytes_that_are_not_utf8_stay_apart():
+    y = np.array([b"\xe9t\xe9", b"\xe8t\xe9"])
+    assert open_data((np.zeros((2, 8, 8)), y), labelled=True).labels == [r"\xe9t\xe9", r"\xe8t\xe9"]
+
+
 def test_pickled_arrays_are_never_loaded(tmp_path):
     np.save(tmp_path / "a.npy", np.array([{}, {}]), allow_pickle=True)
     with pytest.raises(LapdaeError, match="Python objects"):

@@ -193,7 +193,7 @@ def _label_texts(title: str, y: NDArray[Any], count: int) -> list[str | None]:
     if y.shape not in ((count,), (count, 1)):
         raise LapdaeError(f"{title} has {count} items but labels of shape {y.shape}: give one label for each item.")
     if y.dtype.kind == "S":
-        y = np.char.decode(y, "utf-8")
+        y = np.char.decode(y, "utf-8", "backslashreplace")
     labels = y.reshape(count).tolist()
     whole = [int(label) if isinstance(label, float) and label.is_integer() else label for label in labels]
     return [None if label in (None, "") or label != label else str(label) for label in whole]

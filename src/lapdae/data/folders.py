@@ -6,12 +6,15 @@ import unicodedata
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 from lapdae.data.annotations import read_boxes
 from lapdae.data.axes import Expected
 from lapdae.data.decoding import UnusableItemError
 from lapdae.data.files import FAMILIES, FileSource, suffix_of
 from lapdae.errors import LapdaeError
+
+T = TypeVar("T")
 
 LONE_MASK = "is a mask with no image of the same name"
 
@@ -71,13 +74,15 @@ def open_voc(folder: Path, home: Path, split: str, expected: Expected | None, *,
     return source
 
 
-def with_masks(data: str) -> str:
-    """VOC lists the images that have masks apart, under the same names of splits."""
-    folder, _, split = data.rpartition(":")
+def with_masks(data: T) -> T | str:
+    """VOC lists the images that have masks apart, under the same names of splits. Other DATA is passed through."""
+    if not isinstance(data, str | Path):
+        return data
+    folder, _, split = str(data).rpartition(":")
     home = voc_home(Path(folder).expanduser()) if folder else None
-    return (
-        f"{folder}:Segmentation/{split}" if home and (home / f"ImageSets/Segmentation/{split}.txt").is_file() else data
-    )
+    if home and (home / f"ImageSets/Segmentation/{split}.txt").is_file():
+        return f"{folder}:Segmentation/{split}"
+    return data
 
 
 def _split(home: Path, split: str) -> list[str]:

@@ -55,7 +55,7 @@ def finetune(
     _check_options(encoder, head, size, steps, minutes)
     model = load(model)
     if task == "segment":
-        train, test = (with_masks(data) if isinstance(data, str) else data for data in (train, test))  # type: ignore[assignment]
+        train, test = with_masks(train), with_masks(test)
     given = [
         model.reader(data, axes, tile=0, labelled=True, out=recording.out).source
         for data in (train, test)
