@@ -58,6 +58,14 @@ def test_arrays_of_other_kinds_are_described_and_drawn(tmp_path, size, axes, kin
     assert shades(summary["sheet"]) > 0.03
 
 
+@pytest.mark.parametrize("tile", [0, 10])
+def test_a_marker_for_no_data_is_a_gap_and_not_the_least_value(tmp_path, tile):
+    x = stripes(6)[0].astype(np.float32)
+    least, x[0, 3, 3] = x[1:].min(), -9999
+    summary = lapdae.inspect(x, tile=tile, out=tmp_path / "sheet.png")
+    assert (summary["with_gaps"], 0 <= summary["ranges"]["float32"][0] <= least) == (1, True)
+
+
 def test_sound_is_described_in_seconds_and_reads_well(tmp_path, capsys):
     for rate, seconds in [(8000, 0.5), (16000, 1), (16000, 2)]:
         soundfile.write(tmp_path / f"{seconds}.wav", np.sin(np.arange(int(rate * seconds))) / 2, rate)

@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from statistics import median_low
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from lapdae.data.decoding import Stored, UnusableItemError
 from lapdae.data.gaps import LARGEST_KNOWN, without_padding
 from lapdae.data.preprocessing import Preprocessing
 from lapdae.data.source import Source
+from lapdae.data.tiles import TiledSource
 from lapdae.progress import track
 
 _ITEMS_AT_ONCE = 256
@@ -27,21 +28,12 @@ class Facts(NamedTuple):
     digest: bytes
 
 
-def gather_facts(source: Source, preprocessing: Preprocessing | None, side: int) -> dict[int, Facts]:
-    """By row. With `preprocessing`, the items that it refuses are skipped, as in any other command."""
-
-    def facts(raw: Tensor) -> list[Facts]:
-        if preprocessing is not None:
-            preprocessing(raw)
-        return [_facts(item, preprocessing.no_data if preprocessing else ()) for item in raw.numpy()]
-
-    found = {}
-    for start in track(range(0, len(source), _ITEMS_AT_ONCE), "Reading"):
-        rows, batches = source.read(range(len(source))[start : start + _ITEMS_AT_ONCE], facts, side)
-        for row, item in zip(rows, (item for batch in batches for item in batch), strict=True):
-            stored = source.stored.get(row, item.stored)
-            found[row] = item._replace(stored=stored._replace(extremes=stored.extremes or item.stored.extremes))
-    return found
+def gather_facts(source: Source, preprocessing: Preprocessing, side: int) -> dict[int, Facts]:
+    """By row, and for tiles of the items that they are cut from."""
+    if isinstance(source, TiledSource):
+        found = ((row, _facts(item.numpy(), preprocessing.no_data)) for row, item in source.whole_items("Reading"))
+        return {row: _as_stored(facts, source.whole.stored.get(row)) for row, facts in found}
+    return {row: _as_stored(facts, source.stored.get(row)) for row, facts in _read_facts(source, preprocessing, side)}
 
 
 def describe_items(source: Source, facts: Mapping[int, Facts]) -> dict[str, Any]:
@@ -104,6 +96,23 @@ def describe_labels(source: Source, facts: Mapping[int, Facts]) -> dict[str, Any
 
 def tally(values: Iterable[Any]) -> dict[str, int]:
     return {str(value): count for value, count in sorted(Counter(values).items())}
+
+
+def _read_facts(source: Source, preprocessing: Preprocessing, side: int) -> Iterator[tuple[int, Facts]]:
+    def facts(raw: Tensor) -> list[Facts]:
+        preprocessing(raw)  # the items that it refuses are skipped, as in any other command
+        return [_facts(item, preprocessing.no_data) for item in raw.numpy()]
+
+    for start in track(range(0, len(source), _ITEMS_AT_ONCE), "Reading"):
+        rows, batches = source.read(range(len(source))[start : start + _ITEMS_AT_ONCE], facts, side)
+        yield from zip(rows, (item for batch in batches for item in batch), strict=True)
+
+
+def _as_stored(facts: Facts, stored: Stored | None) -> Facts:
+    """A decoder that gave less than the file holds has said what that is."""
+    if stored is None:
+        return facts
+    return facts._replace(stored=stored._replace(extremes=stored.extremes or facts.stored.extremes))
 
 
 def _facts(item: Any, no_data: tuple[float, ...]) -> Facts:

@@ -3,10 +3,10 @@
 import functools
 import math
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import accumulate, product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,12 +14,15 @@ from torch import Tensor
 
 from lapdae.config import Kind
 from lapdae.data.arrays import ArraySource, UnevenSource
+from lapdae.data.decoding import UnusableItemError
 from lapdae.data.files import FileSource
 from lapdae.data.gaps import without_padding
 from lapdae.data.shelf import Place, Shelf
 from lapdae.data.source import ItemSource, Source, as_tensor, stamp_of
 from lapdae.errors import LapdaeError
 from lapdae.progress import track
+
+T = TypeVar("T")
 
 LEAST_SIDE = 8
 MOST_TILES = 10_000_000
@@ -53,20 +56,17 @@ class TiledSource(ItemSource):
 
     threads = 1
 
-    def __init__(self, whole: Source, side: int) -> None:
+    def __init__(self, whole: Source, side: int, file_sizes: Mapping[str, Sequence[int]] | None = None) -> None:
+        """A file that is among the `file_sizes` of an earlier cutting is decoded only when its tiles are read."""
         self.whole, self._letters = whole, _CUTS[whole.form.kind].letters
         self.tile, self._digest_of_whole = side, functools.cache(whole.digest)
-        self._stamps = whole.stamps() if isinstance(whole, FileSource) else None  # before the files are read
-        self._shelf = Shelf()
-        in_hand = whole.items if isinstance(whole, ArraySource | UnevenSource) else None
-        items = _shelved(whole, self._shelf) if in_hand is None else dict(enumerate(in_hand))
-        for row in [row for row, item in items.items() if item.ndim - 1 != len(self._letters)]:
-            whole.skip(row, f"has {items.pop(row).ndim - 1} axes, but the tiles have {len(self._letters)}")
-        items = {row: without_padding(item) if item.ndim == 2 else item for row, item in items.items()}
-        if not items:
+        self._stamps = whole.stamps() if isinstance(whole, FileSource) else ()  # before the files are read
+        self._shelf, self._held = Shelf(), dict[int, NDArray[Any] | Place]()
+        self._sizes = self._measured(file_sizes or {})
+        if not self._sizes:
             raise whole.nothing_usable()
-        self._rows, self._items = list(items), list(items.values())
-        self._starts = [self._starts_in(item.shape[1:]) for item in self._items]
+        self.file_sizes = {str(self._stamps[row]): list(size) for row, size in self._sizes.items() if self._stamps}
+        self._rows, self._starts = list(self._sizes), list(map(self._starts_in, self._sizes.values()))
         counts = [math.prod(map(len, starts)) for starts in self._starts]
         if sum(counts) > MOST_TILES:
             raise LapdaeError(f"{whole.title} gives {sum(counts):,} tiles, over {MOST_TILES:,}: use a larger --tile.")
@@ -93,9 +93,6 @@ class TiledSource(ItemSource):
     def digest(self, row: int) -> int:
         return self._digest_of_whole(self._rows[self.origin(row)])
 
-    def marks(self) -> dict[int, str]:
-        return self.whole.marks()
-
     def origin(self, row: int) -> int:
         return bisect_right(self._firsts, row) - 1
 
@@ -106,12 +103,54 @@ class TiledSource(ItemSource):
         steps = np.unravel_index(row - self._firsts[index], [len(along) for along in starts])
         return self._rows[index], tuple(along[step] for along, step in zip(starts, steps, strict=True))
 
+    def read(self, rows: Sequence[int], convert: Callable[[Tensor], T], side: int | None) -> tuple[list[int], list[T]]:
+        if len(self._held) < len(self._rows):
+            self._shelve(sorted({self._rows[self.origin(row)] for row in rows}.difference(self._held)))
+        return super().read(rows, convert, side)
+
     def item(self, row: int, side: int | None) -> Tensor:
-        corner = zip(self._letters, self.place(row)[1], strict=True)
-        cut = [slice(None) if letter == " " else slice(start, start + (self.tile or 0)) for letter, start in corner]
-        tile = as_tensor(self._items[self.origin(row)][:, *cut])
+        whole_row, corner = self.place(row)
+        starts = zip(self._letters, corner, strict=True)
+        cut = [slice(None) if letter == " " else slice(start, start + (self.tile or 0)) for letter, start in starts]
+        if whole_row not in self._held or self._held[whole_row].shape[1:] != self._sizes[whole_row]:
+            raise UnusableItemError("has changed since it was cut into tiles")
+        return self._part(whole_row, cut)
+
+    def whole_items(self, task: str) -> Iterator[tuple[int, Tensor]]:
+        """The items that the tiles are cut from, with their rows in `whole`. None is decoded again."""
+        for row in track(self._rows, task):
+            if isinstance(self._held.get(row), Place):
+                yield row, self._part(row, [])
+            else:  # an array, whose own reading refuses an item too large for memory
+                yield from zip(*self.whole.read([row], lambda raw: raw[0], None), strict=True)
+
+    def _part(self, whole_row: int, cut: Sequence[slice]) -> Tensor:
+        held = self._held[whole_row]
+        part = as_tensor((self._shelf.view(held) if isinstance(held, Place) else held)[:, *cut])
         self._shelf.release()
-        return tile
+        return part
+
+    def _measured(self, file_sizes: Mapping[str, Sequence[int]]) -> dict[int, tuple[int, ...]]:
+        """The size of each item that can be cut, by row."""
+        sizes = {row: tuple(size) for row, stamp in enumerate(self._stamps) if (size := file_sizes.get(str(stamp)))}
+        if isinstance(self.whole, ArraySource | UnevenSource):
+            self._held.update(enumerate(map(_unpadded, self.whole.items)))
+        else:
+            unknown = [row for row in range(len(self.whole)) if row not in sizes]
+            for start in track(range(0, len(unknown), 8), "Cutting tiles"):
+                self._shelve(unknown[start : start + 8])
+        for row, item in list(self._held.items()):
+            if (rank := len(item.shape) - 1) == len(self._letters):
+                sizes[row] = item.shape[1:]
+            else:
+                self.whole.skip(row, f"has {rank} axes, but the tiles have {len(self._letters)}")
+                del self._held[row]
+        return dict(sorted(sizes.items()))
+
+    def _shelve(self, rows: Sequence[int]) -> None:
+        """Each item is decoded once, into a scratch file, since tiles are drawn from all items at random."""
+        read = self.whole.read(rows, lambda raw: self._shelf.put(_unpadded(raw[0].numpy())), None)
+        self._held.update(zip(*read, strict=True))
 
     def _starts_in(self, size: tuple[int, ...]) -> list[list[int]]:
         """The last tile ends with the item and overlaps the one before, so that nothing is padded or lost."""
@@ -120,10 +159,5 @@ class TiledSource(ItemSource):
         return [[*range(0, last, side), last] for last in lasts]
 
 
-def _shelved(source: Source, shelf: Shelf) -> dict[int, NDArray[Any]]:
-    """Each readable item, decoded once into a scratch file, since tiles are drawn from all items at random."""
-    places: dict[int, Place] = {}
-    for start in track(range(0, len(source), 8), "Cutting tiles"):
-        rows = range(len(source))[start : start + 8]
-        places.update(zip(*source.read(rows, lambda raw: shelf.put(raw[0].numpy()), None), strict=True))
-    return {row: shelf.view(place) for row, place in places.items()}
+def _unpadded(item: NDArray[Any]) -> NDArray[Any]:
+    return without_padding(item) if item.ndim == 2 else item

@@ -30,7 +30,7 @@ def inspect(
     whole = open_data(data, axes, labelled="if usable", out=sheet)
     kind, settings = whole.form.kind, load_recipe(recipe, whole.form.kind)
     source, preprocessing = prepared(whole, settings, tile, seed=0)
-    facts = gather_facts(whole, None if source.tile else preprocessing, settings.size)
+    facts = gather_facts(source, preprocessing, settings.size)
     if not facts:
         raise whole.nothing_usable()
 
