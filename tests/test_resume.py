@@ -12,6 +12,7 @@ from conftest import SMALL, same_weights, shapes, stripes, write_boxes, write_fo
 
 import lapdae
 from lapdae import LapdaeError
+from lapdae.model import cache
 from lapdae.progress import listening
 
 
@@ -132,6 +133,15 @@ def test_resuming_after_the_end_keeps_the_model_but_only_if_this_run_made_it(sma
     assert (again.summary, again.digest(), reports) == (first.summary, first.digest(), [])
     with pytest.raises(LapdaeError, match="already exists"):
         job(seed=1)
+
+
+def test_the_oldest_notes_of_ended_runs_make_room(small, tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "MOST_NOTE_BYTES", 1)
+    job = partial(lapdae.pretrain, stripes(8)[0], recipe=small["dae"], resume=True)
+    job(out=tmp_path / "a", seed=1)
+    last = job(out=tmp_path / "b")
+    assert len(list((cache.cache_folder() / "finished").iterdir())) == 1
+    assert job(out=tmp_path / "b").summary == last.summary
 
 
 def test_a_damaged_or_foreign_checkpoint_is_explained(small, model_file, tmp_path):

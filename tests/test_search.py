@@ -65,6 +65,12 @@ def test_only_what_changed_is_embedded_again(model, small, tmp_path):
     assert embedded(model) == 6
 
 
+def test_a_collection_with_nothing_usable_is_refused(model, tmp_path):
+    (tmp_path / "empty.png").touch()
+    with pytest.raises(LapdaeError, match=r"empty\.png: the file is empty"):
+        lapdae.Index(model, tmp_path)
+
+
 def test_rows_of_an_array_file_are_refreshed_by_content(model, tmp_path):
     x = stripes(6)[0]
     np.save(tmp_path / "x.npy", x[:5])
@@ -84,11 +90,12 @@ def test_tiles_are_searched_and_refreshed_with_their_file(small, tmp_path):
     assert lapdae.Index(model, folder).embedded == 4
 
 
-def test_a_single_array_is_a_query_and_a_wild_row_is_found_and_drawn(small, tmp_path):
+def test_a_single_array_is_a_query_and_a_wild_row_is_found_and_drawn(small, tmp_path, monkeypatch):
     x = stripes(60, (40,), 1)[0][..., 0].astype(float)
     model = lapdae.pretrain(x, recipe=small["stack"])
     np.save(tmp_path / "query.npy", x[3])
-    for query in (x[3], tmp_path / "query.npy"):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for query in (x[3], tmp_path / "query.npy", "~/query.npy"):
         assert lapdae.search(model, x, query, k=1).matches[0].name == "3"
     x[9] *= 1000
     assert lapdae.search(model, x, unusual=True, k=1, sheet=tmp_path / "s.png").matches[0].query == "9"

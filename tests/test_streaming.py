@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 import torch
 from conftest import same_weights, stripes, write_folder
+from PIL import Image
 
 import lapdae
 from lapdae.data import images, keeping, reader
 from lapdae.evaluation import probing
 from lapdae.methods import run
-from lapdae.model import index
+from lapdae.model import cache, index
 from lapdae.progress import listening
 
 
@@ -72,10 +73,41 @@ def test_a_collection_searched_in_parts_gives_the_same_answers(model, tmp_path, 
     np.save(tmp_path / "x.npy", x := stripes(50)[0])
     held = lapdae.search(model, x, x[:3], k=12).matches
     monkeypatch.setattr(index, "_HELD_ITEMS", 0)
-    monkeypatch.setattr(index, "_PART_ITEMS", 7)
+    monkeypatch.setattr(cache, "_PART_ITEMS", 7)
     for embedded in (50, 0):
         found = lapdae.search(model, tmp_path / "x.npy", x[:3], k=12)
         assert ([match[:2] for match in found.matches], found.embedded) == ([match[:2] for match in held], embedded)
+
+
+@pytest.mark.parametrize("tile", [0, 10])
+def test_a_search_decodes_only_new_files_and_those_once(small, decoded, tile, tmp_path):
+    x, y = stripes(5)
+    model = lapdae.pretrain(write_folder(tmp_path, x[:4], y[:4]), recipe=small["stack"], tile=tile)
+    lapdae.Index(model, tmp_path)
+    Image.fromarray(x[4, :15]).save(tmp_path / "across" / "001.png")
+    decoded.clear()
+    found = lapdae.Index(model, tmp_path)
+    assert decoded == ["001.png"]
+    fresh = lapdae.embed(model, tmp_path)
+    assert found.names == fresh.names
+    np.testing.assert_allclose(found.embeddings, fresh.embeddings, atol=2e-5)
+    assert torch.equal(found.reader.read(found.rows).x, model.reader(tmp_path).read(found.rows).x)
+
+
+def test_the_tiles_of_a_file_that_changes_under_an_index_are_skipped(small, tmp_path):
+    x, y = stripes(3)
+    model = lapdae.pretrain(write_folder(tmp_path, x, y), recipe=small["stack"], tile=10)
+    lapdae.Index(model, tmp_path)
+    found = lapdae.Index(model, tmp_path)
+    Image.fromarray(x[0, :9]).save(tmp_path / "across" / "000.png")
+    (tmp_path / "across" / "002.png").unlink()
+    assert found.reader.read(found.rows).rows == [8, 9, 10, 11]
+    assert {item.reason for item in found.skipped} == {"has changed since it was cut into tiles"}
+
+
+def test_inspecting_tiles_decodes_each_file_once(decoded, tmp_path):
+    assert lapdae.inspect(write_folder(tmp_path, *stripes(3)), tile=10)["tiles"] == 12
+    assert sorted(decoded) == ["000.png", "001.png", "002.png"]
 
 
 def test_the_knn_of_a_large_probe_keeps_a_part(model, monkeypatch):

@@ -8,17 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from lapdae.data.arrays import load_arrays
 from lapdae.data.opening import Data
 from lapdae.data.reader import Reader
-from lapdae.data.shelf import release
-from lapdae.data.source import Skipped
+from lapdae.data.source import Skipped, stamp_of
+from lapdae.data.tiles import TiledSource
 from lapdae.errors import LapdaeError
 from lapdae.evaluation.neighbours import nearest_among, nearest_others
-from lapdae.model.cache import Records, cache_file, recall, record_type, remember, shelved
+from lapdae.model.cache import Cache, cache_file, in_parts, note_file, recall_note, remember_note
 from lapdae.model.model import Model, load
 from lapdae.networks.heads import embedding
 from lapdae.outputs import PathLike
@@ -26,7 +25,6 @@ from lapdae.training.randomness import generator_for
 
 NEIGHBOURS = 8
 _HELD_ITEMS = 2**16
-_PART_ITEMS = 4096
 _CACHE_LAYOUT = 2  # raise it when decoding or the cached rows change
 
 
@@ -52,44 +50,24 @@ class Index:
         most: int | None = None,
     ) -> None:
         self.model = load(model)
-        self.reader = self.model.reader(data, axes, labelled="if usable" if labelled else False)
-        source = self.reader.source
         place = Path(data).expanduser().absolute() if isinstance(data, str | os.PathLike) else None
-        file = None if place is None else cache_file(_CACHE_LAYOUT, self.model.digest(), place)
-        dtype = record_type(self.model.dimensions() + 1)
-        stamps = np.array(range(len(source)) if file is None else source.stamps(), np.uint64)
-        known = recall(file, dtype)
-        known_stamps = np.concatenate([part["stamp"].copy() for part in _parts(known, np.arange(len(known)))])
+        key = place and (_CACHE_LAYOUT, self.model.digest(), place)
+        self.reader = self.model.reader(data, axes, tile=0, labelled="if usable" if labelled else False)
+        if side := self.reader.preprocessing.tile:
+            self.reader = _in_tiles(self.reader, side, note_file("sizes", stamp_of(key)))
+        source, cache = self.reader.source, Cache(key and cache_file(*key), self.model.dimensions() + 1)
+        stamps = np.array(source.stamps() if key else range(len(source)), np.uint64)
 
         wanted = np.sort(torch.randperm(len(source), generator=generator_for(0, "index"))[:most].numpy())
-        missing = wanted[~np.isin(stamps[wanted], known_stamps)].tolist()
-        if len(missing) < len(wanted):  # files that were unusable last time are no reason to stop
-            self.reader.check(missing)
-        embedded: list[int] = []
-
-        def described() -> Iterator[Records]:
-            for batch in self.reader.batches("Embedding", list(filter(source.is_usable, missing))):
-                embedded.extend(batch.rows)
-                yield np.rec.fromarrays([stamps[batch.rows], self._describe(batch.x).cpu().numpy()], dtype)
-
-        fresh = shelved(described(), dtype)
-        all_stamps = np.concatenate([known_stamps, stamps[embedded]])
-        order = np.argsort(all_stamps)
-
-        def records_of(rows: NDArray[np.int64]) -> Iterator[Records]:
-            for places in _in_parts(order[np.searchsorted(all_stamps, stamps[rows], sorter=order)]):
-                part, is_old = np.empty(len(places), dtype), places < len(known)
-                part[is_old], part[~is_old] = _taken(known, places[is_old]), _taken(fresh, places[~is_old] - len(known))
-                yield part
-
-        self.embedded = len(embedded)
+        missing = list(filter(source.is_usable, wanted[~cache.holds(stamps[wanted])].tolist()))
+        batches = self.reader.in_turn("Embedding", self.reader.groups(missing))
+        self.embedded = cache.add((stamps[rows], self._describe(x).cpu().numpy()) for rows, x in batches if rows)
         self.rows: list[int] = list(filter(source.is_usable, wanted.tolist()))  # of the source
+        if not self.rows:
+            raise source.nothing_usable()
         self.names = [source.names[row] for row in self.rows]
-        usable, current = np.array(self.rows), np.flatnonzero(np.isin(stamps, all_stamps))
-        unchanged = np.array_equal(stamps[current], known_stamps)
-        if file is not None and not unchanged:
-            remember(file, records_of(current), dtype, len(current))
-        self._records = known if unchanged and len(usable) == len(known) else shelved(records_of(usable), dtype)
+        cache.save(stamps)
+        self._records = cache.records(stamps[self.rows])
 
     @functools.cached_property
     def embeddings(self) -> Tensor:
@@ -146,7 +124,7 @@ class Index:
         return [self._match(self.names[item], nearest_ones[item][2], nearest_ones[item][1]) for item in order]
 
     def _each_part(self) -> Iterator[Tensor]:
-        return (torch.from_numpy(part["row"]) for part in _parts(self._records, np.arange(len(self._records))))
+        return (torch.from_numpy(part["row"]) for part in in_parts(self._records))
 
     @torch.no_grad()
     def _describe(self, x: Tensor) -> Tensor:
@@ -169,25 +147,20 @@ def query_reader(model: Model, query: Data, axes: str | None) -> Reader:
     try:
         return model.reader(query, axes)
     except LapdaeError:
-        if isinstance(query, str | os.PathLike) and Path(query).suffix.lower() == ".npy" and Path(query).is_file():
-            query = load_arrays(Path(query), labelled=False)[0]
+        path = Path(query).expanduser() if isinstance(query, str | os.PathLike) else None
+        if path and path.suffix.lower() == ".npy" and path.is_file():
+            query = load_arrays(path, labelled=False)[0]
         if not isinstance(query, np.ndarray | Tensor):
             raise
     return model.reader([query], axes)  # type: ignore[arg-type]
 
 
-def _in_parts(places: NDArray[np.int64]) -> list[NDArray[np.int64]]:
-    return np.array_split(places, len(places) // _PART_ITEMS + 1)
-
-
-def _parts(records: Records, places: NDArray[np.int64]) -> Iterator[Records]:
-    return (_taken(records, part) for part in _in_parts(places))
-
-
-def _taken(records: Records, places: NDArray[np.int64]) -> Records:
-    part: Records = np.asarray(records).view(f"V{records.itemsize}")[places].view(records.dtype)  # as bytes is faster
-    release(records.base)
-    return part
+def _in_tiles(whole: Reader, side: int, note: Path) -> Reader:
+    """The files' sizes are noted, or naming their tiles would take decoding them all for each search."""
+    tiles = TiledSource(whole.source, side, known := recall_note(note))
+    if tiles.file_sizes != known:
+        remember_note(note, tiles.file_sizes)
+    return Reader(tiles, whole.preprocessing)
 
 
 def _standing(values: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """The files that go with a run that writes a model: its checkpoint and its log, and the rules for resuming."""
 
+import functools
 import json
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,10 +13,10 @@ import torch
 
 from lapdae.data.source import Source, stamp_of
 from lapdae.errors import LapdaeError
-from lapdae.model.cache import cache_folder
+from lapdae.model.cache import note_file, recall_note, remember_note
 from lapdae.model.file import Description
 from lapdae.model.model import Model, load
-from lapdae.outputs import PathLike, check_output, refuse_inputs, replacing
+from lapdae.outputs import PathLike, check_output, refuse_inputs
 from lapdae.progress import beginning
 from lapdae.training.checkpoint import Checkpoint
 from lapdae.training.hardware import detect
@@ -47,7 +48,6 @@ class Recording:
             check_output(self._log_file, force=force)
         self._settings: dict[str, Any] = {}
         self._sources: Sequence[Source] = ()
-        self._marks: dict[int, str] | None = None
 
     @property
     def deadline(self) -> float | None:
@@ -58,25 +58,9 @@ class Recording:
         hardware = detect()
         machine = {"processes": team().size, "device": hardware.device.type, "bfloat16": hardware.bfloat16}
         self._settings, self._sources = dict(_flat(json.loads(json.dumps({**settings, **machine})))), sources
-        model = None
         if self.out is not None:
             refuse_inputs([f"{self.out}.jsonl"], (file for source in sources for file in source.files()))
-        if self.out is not None and self._resume and self.out.exists():
-            with suppress(OSError, ValueError, LapdaeError):
-                model = load(self.out)
-                model.summary = json.loads(self._receipt(model).read_bytes())
-            if model is None or not model.summary:
-                model = None
-                if not self._force:
-                    raise LapdaeError(f"{self.out} already exists, from another run: --resume --force will replace it.")
-        weights = model.networks.state_dict() if model else {}
-        facts = model and (model.description.model_dump(mode="json"), list(weights), model.summary)
-        facts, tensors = team().gather(facts, list(weights.values()))[0]
-        if facts and not model:  # the other processes have no file to read
-            model = Model.untrained(Description.model_validate(facts[0]))
-            model.networks.load_state_dict(dict(zip(facts[1], tensors, strict=True)))
-            model.summary = facts[2]
-        if model:
+        if model := _from_leader(self._ended_model()):
             self._remove_checkpoint()
         return model
 
@@ -102,13 +86,22 @@ class Recording:
     def finish(self, model: Model, summary: dict[str, Any]) -> Model:
         model.summary = {**summary, "seconds": round(time.perf_counter() - self.began, 2)}
         if self.out is not None:
-            with suppress(OSError):
-                self._receipt(model).parent.mkdir(0o700, parents=True, exist_ok=True)
-                with replacing(self._receipt(model)) as scratch:
-                    scratch.write_text(json.dumps(model.summary))
+            remember_note(self._receipt(model), model.summary)
             model.save(self.out, force=self._force)
             self._remove_checkpoint()
         return model
+
+    def _ended_model(self) -> Model | None:
+        if self.out is None or not (self._resume and self.out.exists()):
+            return None
+        with suppress(OSError, ValueError, LapdaeError):
+            model = load(self.out)
+            model.summary = recall_note(self._receipt(model))
+            if model.summary:
+                return model
+        if not self._force:
+            raise LapdaeError(f"{self.out} already exists, from another run: --resume --force will replace it.")
+        return None
 
     def _remove_checkpoint(self) -> None:
         if self._checkpoint_file is not None:
@@ -116,20 +109,20 @@ class Recording:
 
     def _receipt(self, model: Model) -> Path:
         """Shows that this very run wrote the model, for a job that is resumed after its end."""
-        marks = np.array(list(self._data_marks()), np.uint64).tobytes()
-        return cache_folder() / "finished" / f"{stamp_of(model.digest(), self._settings, content=marks):016x}.json"
+        marks = np.array(list(self._data_marks), np.uint64).tobytes()
+        return note_file("finished", stamp_of(model.digest(), self._settings, content=marks))
 
+    @functools.cached_property
     def _data_marks(self) -> dict[int, str]:
-        if self._marks is None:
-            self._marks = {}
-            for at, source in enumerate(self._sources):
-                self._marks |= {mark ^ at: f"item {name} of {source.title}" for mark, name in source.marks().items()}
-                self._marks[stamp_of(at, len(source), source.labels)] = f"the labels or the length of {source.title}"
-        return self._marks
+        marks: dict[int, str] = {}
+        for at, source in enumerate(self._sources):
+            marks |= {mark ^ at: f"item {name} of {source.title}" for mark, name in source.marks().items()}
+            marks[stamp_of(at, len(source), source.labels)] = f"the labels or the length of {source.title}"
+        return marks
 
     def _describe(self, checkpoint: Checkpoint, log: Log) -> None:
         facts = {"settings": self._settings, "seconds": time.perf_counter() - self.began, "log": log.length}
-        marks = np.array(list(self._data_marks()), np.uint64).view(np.int64)
+        marks = np.array(list(self._data_marks), np.uint64).view(np.int64)
         checkpoint.keep("Run", facts, {"marks": torch.from_numpy(marks)})
 
     def _check_unchanged(self, settings: Mapping[str, Any], marks: torch.Tensor) -> None:
@@ -140,11 +133,24 @@ class Recording:
         ]
         if team().leads and not changes:
             before = set(marks.numpy().view(np.uint64).tolist())
-            changes = [f"{what} has changed" for mark, what in self._data_marks().items() if mark not in before]
+            changes = [f"{what} has changed" for mark, what in self._data_marks.items() if mark not in before]
         if changes := team().agreed(changes[:1]):
             raise LapdaeError(
                 f"Cannot resume: {changes[0]}. Put that back, or start again with --force and no --resume."
             )
+
+
+def _from_leader(model: Model | None) -> Model | None:
+    """The other processes have no file to read."""
+    weights = model.networks.state_dict() if model else {}
+    facts = model and (model.description.model_dump(mode="json"), list(weights), model.summary)
+    facts, tensors = team().gather(facts, list(weights.values()))[0]
+    if facts and not model:
+        description, names, summary = facts
+        model = Model.untrained(Description.model_validate(description))
+        model.networks.load_state_dict(dict(zip(names, tensors, strict=True)))
+        model.summary = summary
+    return model
 
 
 def _flat(settings: Any, name: str = "") -> Iterator[tuple[str, Any]]:
