@@ -45,7 +45,9 @@ def test_results_read_well_without_json(small, tmp_path, capsys):
     main(["probe", model, str(folder)])
     out, err = capsys.readouterr()
     assert "copying the input" in out
-    assert "4 items held out of TRAIN\nAccuracy       100.00%" in out
+    assert "4 items held out of TRAIN" in out
+    assert "100.00% (95% interval: 51.0% to 100.0%; always guessing the commonest class: 50%)" in out
+    assert "across       2       0\ndown         0       2" in out
     assert r"Skipped down/\x1b[2J.png: the file is empty" in err
 
 

@@ -1,13 +1,14 @@
 import numpy as np
 import pytest
 import torch
+from scipy.stats import binomtest
 from sklearn import metrics as theirs
 from torchvision.ops import box_iou
 
 from lapdae.data.examples import IGNORED, Boxes
 from lapdae.evaluation import metrics
 from lapdae.evaluation.calibration import blend, fitted_weights
-from lapdae.evaluation.verdict import reach, verdict
+from lapdae.evaluation.verdict import interval, reach, verdict
 
 
 def ranking(right, wanted):
@@ -122,6 +123,16 @@ def test_intervals_hold_the_truth_about_as_often_as_they_say():
     )
     trials = (torch.rand(chances.shape, generator=random) < chances).float()
     assert 0.93 < np.mean([abs(right.mean() - 0.6) < reach(right) for right in trials]) < 0.995
+
+
+@pytest.mark.parametrize(("right", "count"), [(11, 11), (0, 3), (43, 48), (8660, 10_000)])
+def test_no_interval_is_narrower_than_its_count_of_items_allows(right, count):
+    expected = binomtest(right, count).proportion_ci(method="wilson")
+    truth = torch.zeros(count, dtype=torch.long)
+    guesses = (torch.arange(count) >= right).long()
+    assert metrics.label_scores(truth, guesses, "ab")["accuracy_interval"] == pytest.approx(list(expected), abs=1e-6)
+    low, high = interval((guesses == truth).float().expand(3, -1))
+    assert low <= expected.low + 1e-6 and expected.high - 1e-6 <= high
 
 
 @pytest.mark.parametrize(

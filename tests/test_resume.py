@@ -53,12 +53,12 @@ def test_a_run_that_crashes_again_and_again_ends_as_an_unbroken_one(small, name,
     whole, broken = job(out=tmp_path / "a"), partial(job, out=tmp_path / "b", resume=True)
     for part in whole.summary["training"]:
         crashed(broken, part["part"], 4)
-    crashed(broken, "Embedding: steady directions", 1)
+    crashed(broken, "Embedding, 2 of 2", 1)
     resumed, reports = reports_of(broken)
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
     assert resumed.summary["training"] == whole.summary["training"]
     assert not {task for task, _ in reports} & {
-        "Embedding: basis",
+        "Embedding, 1 of 2",
         *(part["part"] for part in whole.summary["training"]),
     }
     assert sorted(file.name for file in tmp_path.iterdir()) == ["a", "a.jsonl", "b", "b.jsonl"]

@@ -57,9 +57,9 @@ def refuse_inputs(outputs: Iterable[PathLike], inputs: Iterable[Path]) -> None:
             raise LapdaeError(f"{out} is also an input, and inputs are never written to: choose another name.")
 
 
-def temporary_sheet() -> Path:
-    """Where a contact sheet goes that the user gave no name: a new folder that only they can read."""
-    return Path(tempfile.mkdtemp(prefix="lapdae-"), "sheet.png")
+def temporary_picture(stem: str = "sheet") -> Path:
+    """Where a picture goes that the user gave no name: a new folder that only they can read."""
+    return Path(tempfile.mkdtemp(prefix="lapdae-"), f"{stem}.png")
 
 
 def scratch_folder() -> str:

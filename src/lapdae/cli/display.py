@@ -66,7 +66,7 @@ def showing_progress() -> Iterator[None]:
     from rich.console import Console
 
     columns = progress.TextColumn("{task.description}", markup=False), progress.BarColumn()
-    remaining = progress.TaskProgressColumn(), progress.TimeRemainingColumn(), progress.TextColumn("left")
+    remaining = progress.TaskProgressColumn(), progress.TimeRemainingColumn(), progress.TextColumn("left of this part")
     with progress.Progress(*columns, *remaining, console=Console(stderr=True), transient=True) as bars:
         bar = bars.add_task("Starting", total=None)
 
@@ -95,4 +95,4 @@ class _Log:
             self._task, self._started = task, now
         elif now - self._spoke > _LOG_SECONDS and done < total:
             self._spoke = now
-            say(f"{task}: {done / total:.0%}, {(now - self._started) * (total - done) / done:.0f} s left")
+            say(f"{task}: {done / total:.0%}, {(now - self._started) * (total - done) / done:.0f} s left of this part")

@@ -11,18 +11,21 @@ def inspection_lines(summary: Mapping[str, Any]) -> dict[str, str]:
     lines = {
         "Items": f"{summary['count']:,} ({summary['kind']})",
         "Skipped": f"{len(summary['skipped']):,}",
-        "Formats": _counts(summary["formats"]),
+        "Formats": counts_of(summary["formats"]),
         "Sizes": _spread({name: _size(size) for name, size in summary["sizes"].items()}),
         "Seconds": _spread({name: f"{seconds:.3g}" for name, seconds in summary["seconds"].items()}),
-        "Sample rates": _counts(summary["sample_rates"]),
-        "Channels": ", ".join(summary["preprocessing"]["channel_names"]) or _counts(summary["channels"]),
+        "Sample rates": counts_of(summary["sample_rates"]),
+        "Channels": ", ".join(summary["preprocessing"]["channel_names"]) or counts_of(summary["channels"]),
         "Values": "; ".join(f"{name} {low:.6g} to {high:.6g}" for name, (low, high) in summary["ranges"].items()),
+        "To match the rest": ", ".join(
+            f"{name} x {gain:g}" for name, gain in summary["preprocessing"]["gains"].items() if gain != 1
+        ),
         "With gaps": _count(summary["with_gaps"]),
-        "Classes": _counts(summary["classes"]),
+        "Classes": counts_of(summary["classes"]),
         "Unlabelled": _count(summary["unlabelled"]),
         "Boxes": _count(summary["boxes"]),
         "Masks": _count(summary["masks"]),
-        "Mask values": _counts(summary["mask_values"]),
+        "Mask values": counts_of(summary["mask_values"]),
         "Label faults": _some([f"{fault['name']} {fault['reason']}" for fault in summary["label_faults"]], "; "),
         "Duplicates": _some([_some(names, " = ", 4) for names in summary["duplicates"]], "; ") or "none",
         "Tiles": _count(summary["tiles"]),
@@ -42,7 +45,7 @@ def _count(count: int | None) -> str:
     return f"{count:,}" if count else ""
 
 
-def _counts(counts: Mapping[str, int]) -> str:
+def counts_of(counts: Mapping[str, int]) -> str:
     return _some([f"{name} ({count:,})" for name, count in counts.items()], ", ", 2 * _LISTED)
 
 

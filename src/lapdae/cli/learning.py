@@ -1,7 +1,7 @@
 """The commands that make and judge models. Each is a thin call of one public function."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import lapdae
 from lapdae.cli.display import show, showing_progress
@@ -21,7 +21,7 @@ from lapdae.cli.options import (
     app,
 )
 from lapdae.cli.scores import score_lines, show_classes, show_comparison, split_lines
-from lapdae.outputs import temporary_sheet
+from lapdae.outputs import temporary_picture
 
 
 @app.command(sort_key=0)
@@ -95,7 +95,7 @@ def pretrain(
             lines[part["part"]] = f"error {part['error']:.3g} after {part['steps']:,} steps ({baselines})"
     if summary["dead_share"] > 0.5:
         lines["Partial collapse"] = f"{summary['dead_share']:.0%} of the last layer's channels never vary"
-    show({**summary, "out": str(out)}, {**lines, "Model": f"{out}, in {summary['seconds']:.0f} s"}, as_json=json)
+    _show_run(summary, lines, out, json)
 
 
 @app.command(sort_key=4)
@@ -127,6 +127,8 @@ def probe(
             model, train, test=test, labels=labels, out=out, layers=layers, seed=seed, axes=axes, force=force
         ).summary
     show(summary, score_lines(summary) | ({"Classifier": str(out)} if out else {}), as_json=json)
+    if not json:
+        show_classes(summary)
 
 
 @app.command(sort_key=5)
@@ -207,7 +209,7 @@ def finetune(
     }
     if summary.get("weights", {}).get("network") == 0:
         lines["Kept"] = "the probe: on these labels the trained layers were not clearly better"
-    show({**summary, "out": str(out)}, {**lines, "Model": f"{out}, in {summary['seconds']:.0f} s"}, as_json=json)
+    _show_run(summary, lines, out, json)
     if not json:
         show_classes(summary)
 
@@ -253,14 +255,13 @@ def compare(
             seeds=seeds,
             timm=timm,
             minutes=minutes,
-            out=out or temporary_sheet(),
+            out=out or temporary_picture("plot"),
             seed=seed,
             axes=axes,
             force=force,
         )
-    times = (
-        f"{summary['scratch_seconds']:.0f} s a run; pretraining and probing take about {summary['equal_seconds']:.0f} s"
-    )
+    equal = f"pretraining on plenty of data and probing take about {summary['equal_seconds']:.0f} s"
+    times = f"{summary['scratch_seconds']:.0f} s a run; {equal}"
     show(summary, split_lines(summary) | {"From scratch": times, "Plot": summary["plot"]}, as_json=json)
     if not json:
         show_comparison(summary)
@@ -282,6 +283,8 @@ def reproduce(
 
     Parameters
     ----------
+    name
+        A figure or a table, such as stacked-table-1.
     out
         The folder for the results. Runs that have ended are kept there, so an interrupted reproduction goes on.
     scale
@@ -296,3 +299,8 @@ def reproduce(
     show(summary, summary.get("targets") or {"Page": summary["page"]}, as_json=json)
     if name and not json:
         print(f"\n{Path(summary['page']).read_text(encoding='utf-8')}")
+
+
+def _show_run(summary: dict[str, Any], lines: dict[str, str], out: Path, json: bool) -> None:
+    files = {"Model": f"{out}, in {summary['seconds']:.0f} s", "Log": f"{out}.jsonl"}
+    show({**summary, "out": str(out)}, lines | files, as_json=json)

@@ -37,6 +37,9 @@ def split_lines(summary: Mapping[str, Any]) -> dict[str, str]:
 def score_lines(summary: Mapping[str, Any]) -> dict[str, str]:
     lines = {"Labels": f"{summary['count']:,} items, {len(summary['classes']):,} classes", **split_lines(summary)}
     lines |= {title: f"{summary[key]:.2%}" for key, title in _SCORES.items() if summary.get(key) is not None}
+    if interval := summary.get("accuracy_interval"):
+        chance = f"always guessing the commonest class: {summary['commonest_share']:.0%}"
+        lines["Accuracy"] += f" (95% interval: {interval[0]:.1%} to {interval[1]:.1%}; {chance})"
     for name, own in summary.get("layers", {}).items():
         lines[f"{name} alone"] = f"{own['accuracy']:.2%}, from {own['features']:,} features"
     return lines | {"Mirror images": "count as the same" if summary["mirror"] else "count as different"}
@@ -48,8 +51,9 @@ def show_classes(summary: Mapping[str, Any]) -> None:
     keys = [key for key in _COLUMNS if key in next(iter(figures.values())) and (key != "iou" or "miou" in summary)]
     rows = [[name, *("" if own[key] is None else own[key] for key in keys)] for name, own in figures.items()]
     more = [["(--json has all)", *[""] * len(keys)]] * (len(rows) > _SHOWN_CLASSES)
-    show_table(["Class", *(_COLUMNS[key] for key in keys)], rows[:_SHOWN_CLASSES] + more)
-    if summary["task"] == "classify" and len(figures) <= _SHOWN_CONFUSION:
+    titles = _COLUMNS | ({"count": "Pixels"} if "miou" in summary else {})
+    show_table(["Class", *(titles[key] for key in keys)], rows[:_SHOWN_CLASSES] + more)
+    if "accuracy_interval" in summary and len(figures) <= _SHOWN_CONFUSION:
         show_table(
             ["True \\ said", *figures], [[name, *row] for name, row in zip(figures, summary["confusion"], strict=True)]
         )

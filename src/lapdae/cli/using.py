@@ -1,5 +1,6 @@
 """The commands that look at data or put a model to work. Each is a thin call of one public function."""
 
+from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Literal
@@ -8,7 +9,7 @@ from cyclopts import Parameter
 
 import lapdae
 from lapdae.cli.display import show, show_table, showing_progress
-from lapdae.cli.inspection import inspection_lines
+from lapdae.cli.inspection import counts_of, inspection_lines
 from lapdae.cli.options import (
     Axes,
     Data,
@@ -19,7 +20,7 @@ from lapdae.cli.options import (
     Tile,
     app,
 )
-from lapdae.outputs import temporary_sheet
+from lapdae.outputs import temporary_picture
 
 
 @app.command(sort_key=1)
@@ -101,7 +102,10 @@ def predict(
     with showing_progress():
         result = lapdae.predict(model, data, out=out, threshold=threshold, axes=axes, force=force)
     summary = {"count": len(set(result.names)), "skipped": list(map(asdict, result.skipped)), "out": str(out)}
-    show(summary, {"Predictions": f"for {summary['count']:,} items, in {out}"}, as_json=json)
+    lines = {"Predictions": f"for {summary['count']:,} items, in {out}"}
+    if labels := Counter(filter(None, getattr(result, "labels", ()))):
+        lines["Labels"] = counts_of(dict(labels.most_common()))
+    show(summary, lines, as_json=json)
 
 
 @app.command(sort_key=8)
@@ -137,7 +141,7 @@ def search(
     sheet
         A .png file for the contact sheet. Without it, the sheet goes to a temporary folder.
     """
-    sheet = sheet or temporary_sheet()
+    sheet = sheet or temporary_picture()
     with showing_progress():
         found = lapdae.search(
             model,
@@ -158,7 +162,7 @@ def search(
         "skipped": list(map(asdict, found.skipped)),
         "sheet": str(sheet) if found.matches else None,
     }
-    lines = {"Searched": f"{found.count:,} items, of which {found.embedded:,} were new or changed"}
+    lines = {"Searched": f"{found.count:,} items, of which {found.embedded:,} had to be embedded"}
     show(summary, lines | ({"Contact sheet": str(sheet)} if found.matches else {"Found": "nothing"}), as_json=json)
     if not json and found.matches:
         show_table(["Item" if query is None else "Query", "Nearest", "Similarity"], found.matches)

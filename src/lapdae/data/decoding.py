@@ -52,4 +52,5 @@ def decoding(path: Path) -> Iterator[None]:
         raise
     except Exception as error:  # each codec has its own exceptions for a damaged file
         cause = getattr(error, "strerror", None) or getattr(error, "error_string", None) or str(error)
-        raise UnusableItemError(f"cannot be decoded: {' '.join(cause.split()).rstrip('.')}") from error
+        fault = "cannot be read" if getattr(error, "filename", None) else "is damaged, cut short or in an unknown form"
+        raise UnusableItemError(f"{fault} ({' '.join(cause.split()).rstrip('.')})") from error

@@ -69,7 +69,7 @@ class FileSource(ItemSource):
         super().__init__(title, form or self._survey(), self.names, [labels[name] for name in self.names])
         for name, family in families.items():
             if family != self.family:
-                other = f"is among the {family}, but the items here are {self.family}"
+                other = f"is left out because the items here are {self.family}, not {family}"
                 self.pass_over(name, other if family else "not a kind of file that lapdae reads")
         for name, reason in unusable.items():
             self.pass_over(name, reason)

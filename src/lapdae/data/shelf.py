@@ -39,7 +39,7 @@ class Shelf:
         return Place(start, values.shape, values.dtype)
 
     def view(self, place: Place) -> NDArray[Any]:
-        """Read only. Nothing is loaded until it is looked at."""
+        """Read only. Nothing is loaded until it is looked at. Keep places and not views, which hold a map open."""
         if self._map is None or len(self._map) < place.start + math.prod(place.shape) * place.dtype.itemsize:
             self._map = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
         return np.ndarray(place.shape, place.dtype, self._map, place.start)

@@ -1,5 +1,6 @@
 """Scores as the VOC challenges define them, and the figures of each class."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from torch import Tensor
 from lapdae.data.examples import IGNORED, Boxes
 
 _OVERLAP = 0.5
+_NORMAL_95 = 1.959964
 _MOST_CONFUSED = 1000  # classes
 
 
@@ -74,6 +76,23 @@ def confusion_scores(confusion: Tensor, classes: Sequence[str]) -> dict[str, Any
         "per_class": figures,
         "confusion": confusion[:-1].tolist() if len(classes) <= _MOST_CONFUSED else None,
     }
+
+
+def label_scores(truth: Tensor, guesses: Tensor, classes: Sequence[str]) -> dict[str, Any]:
+    """For one label an item. With them, what the accuracy should be read beside."""
+    scores, count = confusion_scores(confusion_of(truth, guesses, len(classes)), classes), len(truth)
+    return scores | {
+        "accuracy_interval": list(wilson(scores["accuracy"], count)),
+        "commonest_share": max(own["count"] for own in scores["per_class"].values()) / count,
+        "test_count": count,
+    }
+
+
+def wilson(share: float, count: int) -> tuple[float, float]:
+    """The 95% interval for a share of `count` items. It stays wide when all of a few are right."""
+    pull = _NORMAL_95**2 / count
+    middle, half = share + pull / 2, math.sqrt(pull * (share * (1 - share) + pull / 4))
+    return max(0.0, (middle - half) / (1 + pull)), min(1.0, (middle + half) / (1 + pull))
 
 
 def mean_of(figures: dict[str, dict[str, Any]], key: str) -> float | None:

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from lapdae.evaluation.metrics import label_scores
 from lapdae.evaluation.neighbours import NeighbourVote
 from lapdae.evaluation.ridge import PILOT_ITEMS, Pilot, solve
 from lapdae.evaluation.splits import Labelled
@@ -18,12 +19,6 @@ from lapdae.training.hardware import Hardware
 from lapdae.training.team import team
 
 _MOST_VOTERS = 65_536  # the kNN keeps a random part of a larger set
-
-
-class Scores(NamedTuple):
-    accuracy: float
-    knn_accuracy: float
-    items: int
 
 
 class Described(NamedTuple):
@@ -68,17 +63,19 @@ class Probe:
         chunks = zip(self._spool.chunks(64, pilot.mean.device), wanted, strict=True)
         return torch.cat([head(chunk[among] * pilot.spread + pilot.mean) for chunk, among in chunks])
 
-    def score(self, head: Affine, items: Labelled, hardware: Hardware) -> Scores:
+    def score(self, head: Affine, items: Labelled, hardware: Hardware) -> dict[str, Any]:
         """In float32, as `predict` is."""
         voters = self._embeddings[: len(self.rows)]
         vote = NeighbourVote(voters, self._targets[: len(voters)], len(self.classes))
         views_of = _viewer(self._networks, self.mirror, Hardware(hardware.device, bfloat16=False))
-        linear = neighbours = count = 0
-        for _, views, targets in described(items, self.classes, views_of, hardware.device, "Scoring"):
-            linear += int((head(unordered(views)).argmax(1) == targets).sum())
-            neighbours += int((vote(embedding(self._networks.projection, views)) == targets).sum())
-            count += len(targets)
-        return Scores(linear / count, neighbours / count, count)
+        answers = torch.empty((3, len(items.rows)), dtype=torch.long)  # true, by the head, by the neighbours
+        count = 0
+        for rows, views, targets in described(items, self.classes, views_of, hardware.device, "Scoring"):
+            guesses = head(unordered(views)).argmax(1), vote(embedding(self._networks.projection, views))
+            answers[:, count : count + len(rows)] = torch.stack([targets, *guesses])
+            count += len(rows)
+        truth, linear, neighbours = answers[:, :count]
+        return label_scores(truth, linear, self.classes) | {"knn_accuracy": int((neighbours == truth).sum()) / count}
 
     def _among(self, rows: Collection[int]) -> Tensor:
         taken, wanted = (torch.tensor(list(each), dtype=torch.long) for each in (self.rows, rows))

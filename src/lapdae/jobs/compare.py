@@ -16,7 +16,7 @@ from lapdae.errors import LapdaeError
 from lapdae.evaluation.probing import best_pilot, class_numbers, may_mirror
 from lapdae.evaluation.ridge import PILOT_ITEMS, fit_ridge
 from lapdae.evaluation.splits import Labelled, Split, classes_in_turn, classes_of, labelled_sets, split
-from lapdae.evaluation.verdict import reach, verdict
+from lapdae.evaluation.verdict import interval, verdict
 from lapdae.figures.curves import draw_curves
 from lapdae.figures.pictures import in_colour
 from lapdae.methods.budget import pretraining_seconds
@@ -26,7 +26,7 @@ from lapdae.model.teaching import Teacher
 from lapdae.networks.backbones import published_network
 from lapdae.networks.heads import unordered
 from lapdae.outputs import PathLike, check_output
-from lapdae.progress import track
+from lapdae.progress import tell, track
 from lapdae.training.loop import Trainer
 from lapdae.training.randomness import generator_for, shuffled
 
@@ -83,6 +83,9 @@ def compare(
     )
     equal = {count: pretraining + probing_seconds[count] for count in counts}
     allowed = {count: min(seconds, 60 * minutes / (seeds * len(counts))) for count, seconds in equal.items()}
+    tell(
+        f"Training from scratch will take about {seeds * sum(allowed.values()) / 60:.1f} minutes; --minutes limits it."
+    )
     baselines[SCRATCH] = trial.from_scratch(allowed, mirrors, seed)
 
     table = [
@@ -201,6 +204,12 @@ def _pixels(x: Tensor) -> Tensor:
 
 
 def _row(method: str, count: int, right: Tensor) -> dict[str, Any]:
-    mean, half = float(right.mean()), reach(right)
-    ends = {"low": max(0.0, mean - half), "high": min(1.0, mean + half)}
-    return {"method": method, "labels": count, "accuracy": mean, **ends, "each_seed": right.mean(1).tolist()}
+    (low, high), each = interval(right), right.mean(1).tolist()
+    return {
+        "method": method,
+        "labels": count,
+        "accuracy": float(right.mean()),
+        "low": low,
+        "high": high,
+        "each_seed": each,
+    }

@@ -12,7 +12,7 @@ from lapdae.data.reader import Reader
 from lapdae.evaluation.splits import classes_in_turn
 from lapdae.figures.sheet import SHEET_ITEMS, draw_sheet
 from lapdae.jobs.pretrain import prepared
-from lapdae.outputs import PathLike, check_output, temporary_sheet
+from lapdae.outputs import PathLike, check_output, temporary_picture
 from lapdae.training.randomness import generator_for, shuffled
 
 
@@ -39,7 +39,7 @@ def inspect(
     reader = Reader(source, preprocessing)
     batch = reader.read(sorted(classes_in_turn(rows, labels)[:SHEET_ITEMS], key=lambda row: (labels[row], row)))
     captions = [f"{labels[row]}\n{source.names[row]}".lstrip("\n") for row in batch.rows]
-    sheet = sheet or temporary_sheet()
+    sheet = sheet or temporary_picture()
     shape = " x ".join(map(str, reader.shape))
     draw_sheet(sheet, batch.x, kind, captions, f"{len(batch.rows)} of {source.count:,} items, as {shape}")
 

@@ -55,10 +55,8 @@ def probe(
     if out is not None:
         classifier.save(out, force=force)
     classifier.summary = {
-        "accuracy": scores.accuracy if scores else None,
-        "knn_accuracy": scores.knn_accuracy if scores else None,
+        **(scores or {"accuracy": None, "knn_accuracy": None, "test_count": 0}),
         **({"layers": each} if each else {}),
-        "test_count": scores.items if scores else 0,
         "count": len(learner.rows),
         **parts.summary(),
         "classes": list(classes),

@@ -1,5 +1,7 @@
 """Fitting the papers' autoencoders: end to end, or one layer at a time."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Generator, Tensor
 
@@ -23,7 +25,7 @@ def fit_autoencoder(
     """Returns the recipe with the numbers of steps that were taken."""
     shuffler = Shuffler(len(run.reader.source), recipe.batch, run.trainer.seed)
     size = run.reader.shape[1:]
-    window = [min(length, window_side(recipe, len(size))) for length in size]
+    window = window_for(recipe, size)
 
     if recipe.published and recipe.backbone:
         take_published_weights(recipe.backbone, encoder, run.reader.shape[0])
@@ -31,8 +33,7 @@ def fit_autoencoder(
     def batch_at(step: int, generator: Generator) -> Tensor:
         now, then = (team().share(shuffler(at).tolist()) for at in (step, step + 1))
         x = run.reader.read(now, [then]).x.to(run.hardware.device)
-        # A dense decoder fits one size alone.
-        x = x if tuple(window) == size or recipe.dense_decoder else random_windows(x, window, 1, generator)
+        x = x if window == size else random_windows(x, window, 1, generator)
         if recipe.restores and x.ndim > 3:  # a mirror image is as good an example of clean data
             x = x.flip([axis for axis in (-1, -2) if step >> -axis & 1])
         if recipe.flips:
@@ -50,6 +51,11 @@ def fit_autoencoder(
         run.outcomes.append(run.trainer.train(task, objective, batch_at, schedule, optimiser))
         taken.append(run.outcomes[-1].steps)
     return recipe.changed(steps=taken, epochs=max(recipe.epochs, -(-max(taken) // shuffler.steps_per_epoch)))
+
+
+def window_for(recipe: AutoencoderRecipe, size: Sequence[int]) -> tuple[int, ...]:
+    """What training sees of an item. A dense decoder fits the whole size alone."""
+    return tuple(length if recipe.dense_decoder else min(length, window_side(recipe, len(size))) for length in size)
 
 
 def window_side(recipe: AutoencoderRecipe, rank: int) -> int:

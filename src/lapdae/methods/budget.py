@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 
 from lapdae.config import Recipe, StackRecipe
-from lapdae.methods.autoencoder import window_side
+from lapdae.methods.autoencoder import window_for
 from lapdae.methods.compact import BASIS_ITEMS, compact_items
 from lapdae.methods.run import Run
 from lapdae.networks.assembly import Networks
@@ -52,16 +52,16 @@ def _effort(recipe: Recipe, run: Run, deadline: float) -> tuple[float, float]:
 def pretraining_seconds(recipe: Recipe, run: Run) -> float:
     """About what `recipe` takes on this machine with plenty of data. A model holds no time, so that runs repeat."""
     operation = _operation_seconds(run)
+    looking = sum(_estimate(recipe, run, operation, sys.maxsize))
     if isinstance(recipe, StackRecipe):
         products = sum(2 * stage.filters * stage.components * recipe.batch * stage.steps for stage in recipe.stages)
-        return sum(_estimate(recipe, run, operation, sys.maxsize)) + _SPARSE_STEP * operation * products
+        return looking + _SPARSE_STEP * operation * products
     channels, *size = run.reader.shape
-    window = size if recipe.dense_decoder else [min(length, window_side(recipe, len(size))) for length in size]
     with torch.random.fork_rng(devices=[]):
         networks = placed(Networks(recipe, channels, tuple(size)), run.hardware.device).eval()
-    x = torch.ones((8, channels, *window), device=run.hardware.device)
+    x = torch.ones((8, channels, *window_for(recipe, size)), device=run.hardware.device)
     passes = 3 * sum(recipe.steps) * recipe.batch * len(recipe.noise) / len(recipe.steps)
-    return sum(_estimate(recipe, run, operation, sys.maxsize)) + passes * _seconds(lambda: networks.restore(x)) / len(x)
+    return looking + passes * _seconds(lambda: networks.restore(x)) / len(x)
 
 
 def _operation_seconds(run: Run) -> float:

@@ -47,8 +47,8 @@ def fit_compact(projection: Affine, encoder: Encoder, settings: Compact, run: Ru
     else:
         # A set too small to span the basis is helped out by corrupted copies, which keep new items apart.
         rows = [
-            *run.each(distinct, "Embedding: basis", lambda _, x: [features(x)]),
-            *run.each(basis_items - distinct, "Embedding: basis", lambda at, x: [features(x, "basis", at)]),
+            *run.each(distinct, "Embedding, 1 of 2", lambda _, x: [features(x)]),
+            *run.each(basis_items - distinct, "Embedding, 1 of 2", lambda at, x: [features(x, "basis", at)]),
         ]
         mean, basis = _whitened_basis(torch.cat([rows.pop(0)[0] for _ in range(len(rows))]), 2 * settings.dimensions)
         team().follow([mean, basis])
@@ -63,7 +63,7 @@ def fit_compact(projection: Affine, encoder: Encoder, settings: Compact, run: Ru
         return Part((seen, batches), dict(zip(_KEPT, (mean, basis, signal, noise), strict=True)))
 
     with checkpoint.postponing():
-        for clean, change, number in run.each(items, "Embedding: steady directions", clean_and_change, batches):
+        for clean, change, number in run.each(items, "Embedding, 2 of 2", clean_and_change, batches):
             signal.addmm_(clean.T, clean)
             noise.addmm_(change.T, change)
             seen, batches = seen + len(clean), int(number) + 1

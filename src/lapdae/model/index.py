@@ -25,7 +25,7 @@ from lapdae.training.randomness import generator_for
 
 NEIGHBOURS = 8
 _HELD_ITEMS = 2**16
-_CACHE_LAYOUT = 2  # raise it when decoding or the cached rows change
+_CACHE_LAYOUT = 3  # raise it when decoding or the cached rows change
 
 
 class Match(NamedTuple):

@@ -37,9 +37,9 @@ def scores_of(model: Model, items: Labelled) -> dict[str, Any]:
         rankings = metrics.presence_rankings(ours, presence(source, rows, classes))
         return {**metrics.ranking_scores(rankings, classes, "steps"), "test_count": len(rows)}
     truth = class_numbers(items, rows, classes)
-    scores = metrics.confusion_scores(metrics.confusion_of(truth, ours.argmax(1), len(classes)), classes)
+    scores = metrics.label_scores(truth, ours.argmax(1), classes)
     probe_accuracy = int((probe[0].argmax(1) == truth).sum()) / len(rows) if probe else None
-    return {**scores, "probe_accuracy": probe_accuracy, "test_count": len(rows)}
+    return {**scores, "probe_accuracy": probe_accuracy}
 
 
 def boxes_found(model: Model, source: Source, rows: Sequence[int], task: str) -> list[tuple[metrics.Found, Boxes]]:

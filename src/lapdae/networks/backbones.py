@@ -50,9 +50,8 @@ def published_network(name: str, side: int, device: torch.device) -> tuple[Calla
     settings = network.pretrained_cfg
     mean, spread = (torch.tensor(settings[key], device=device).view(-1, 1, 1) for key in ("mean", "std"))
     own = settings["input_size"][-1]
-    return lambda x: network(channels_last((x - mean) / spread)), own if settings.get("fixed_input_size") else min(
-        own, max(128, 2 * side)
-    )
+    shown = own if settings.get("fixed_input_size") else min(own, max(128, 2 * side))
+    return lambda x: network(channels_last((x - mean) / spread)), shown
 
 
 def timm_weights(name: str, encoder: Encoder, channels: int) -> dict[str, Tensor]:

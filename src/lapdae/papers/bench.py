@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
 
-import torch
 from torch import Tensor
 
 from lapdae.config import Task, load_recipe
@@ -14,7 +13,7 @@ from lapdae.data.examples import task_of
 from lapdae.data.opening import open_data
 from lapdae.data.source import stamp_of
 from lapdae.errors import LapdaeError
-from lapdae.evaluation.probing import class_numbers
+from lapdae.evaluation.probing import described, joined
 from lapdae.evaluation.splits import classes_of, labelled
 from lapdae.jobs.finetune import finetune
 from lapdae.jobs.pretrain import pretrain
@@ -91,11 +90,9 @@ class Bench:
     def test_items(self, model: Model, data: str) -> tuple[Tensor, Tensor]:
         """The same random test items each time, as `model` sees them, and their class numbers."""
         items = labelled(model.reader(self.scale.data[data][1], labelled=True))
-        batches = list(
-            items.reader.batches("Reading", shuffled(items.rows, generator_for(0, "shown"))[: self.scale.most_items])
-        )
-        rows = [row for batch in batches for row in batch.rows]
-        return model.placed(torch.cat([batch.x for batch in batches])), class_numbers(items, rows, classes_of(items))
+        some = items._replace(rows=shuffled(items.rows, generator_for(0, "shown"))[: self.scale.most_items])
+        _, (x,), classes = joined(described(some, classes_of(items), lambda x: [x], model.hardware.device, "Reading"))
+        return x, classes.cpu()
 
 
 def logged(model: Path, loss: str) -> tuple[list[float], list[float]]:

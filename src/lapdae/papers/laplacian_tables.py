@@ -8,7 +8,7 @@ from statistics import mean
 from typing import Any
 
 from lapdae.evaluation.layers import layer_scores
-from lapdae.evaluation.splits import classes_of, labelled, split
+from lapdae.evaluation.splits import classes_of, labelled_sets, split
 from lapdae.figures.plates import draw_plate, strip
 from lapdae.model.model import Model, load
 from lapdae.networks.tuned import trunk_of
@@ -145,10 +145,10 @@ def _alexnet(bench: Bench, name: str, seed: int, labels: str = "ImageNet") -> Pa
 
 def _probed(bench: Bench, file: Path, data: str) -> dict[str, dict[str, float]]:
     model, most = load(file), bench.scale.most_labels
-    pool, test = (labelled(model.reader(part, labelled=True)) for part in bench.scale.data[data])
+    pool, test = labelled_sets([model.reader(part, labelled=True) for part in bench.scale.data[data]], None)
     parts = split(pool, test, most and min(most, len(pool.rows)), 0)
     return layer_scores(
-        model.networks.encoder, parts.train, test, classes_of(parts.train), model.recipe.model_dump()["crop"]
+        model.networks.encoder, parts.train, parts.scored, classes_of(parts.train), model.recipe.model_dump()["crop"]
     )
 
 

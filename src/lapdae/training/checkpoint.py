@@ -21,7 +21,7 @@ from lapdae.errors import LapdaeError
 from lapdae.outputs import replacing
 from lapdae.training.team import LostProcessError, team
 
-_VERSION = 1  # raise it when a run would no longer go on as it began
+_VERSION = 2  # raise it when a run would no longer go on as it began
 _SECONDS = 60
 
 
