@@ -9,12 +9,13 @@ from pathlib import Path
 
 from benchmarks.made import KINDS
 from benchmarks.part import measure
-from benchmarks.publish import publish
-
-RESULTS = Path(__file__).with_name("results.json")
+from benchmarks.publish import TARGETS, publish
 
 SPEED = {
-    **{name: ("targets", name) for name in ("training", "alexnet", "corruption", "reading", "features", "help_page")},
+    **{name: ("targets", name) for name in TARGETS},
+    "float32": ("targets", "without_bfloat16"),
+    "float32-avx2": ("targets", "without_bfloat16", "avx2"),
+    "whole": ("targets", "whole_runs"),
     **{f"doors-{kind}": ("doors", "doors", kind) for kind in KINDS},
 }
 
@@ -67,11 +68,14 @@ def main():
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             measured = pool.submit(measure, *PARTS[name]).result()
         print(name, json.dumps(measured), flush=True)
-        earlier = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
+        page = "speed" if name in SPEED else "benchmarks"
+        file = Path(__file__).with_name("speed.json" if name in SPEED else "results.json")
+        earlier = json.loads(file.read_text()) if file.exists() else {}
         # Times from two machines cannot be compared, so another machine's results are dropped.
         results = {part: kept for part, kept in earlier.items() if kept["machine"] == measured["machine"]}
-        RESULTS.write_text(json.dumps(results | {name: measured}, indent=1) + "\n")
-    publish(json.loads(RESULTS.read_text()))
+        results[name] = measured
+        file.write_text(json.dumps(results, indent=1) + "\n")
+        publish(results, page)
 
 
 if __name__ == "__main__":

@@ -17,10 +17,11 @@ SCORES = {
     "blurred": "Blurred",
     "unevenly_lit": "Unevenly lit",
 }
+TARGETS = ("training", "alexnet", "corruption", "reading", "features", "help_page")
 FAMILIES = ("lapdae", "tuned SimCLR", "lightly", "ImageNet")
 
 
-def publish(results):
+def publish(results, page):
     parts = {name: part["rows"] for name, part in results.items()}
     runs = [row for rows in parts.values() for row in rows if "set" in row]
     runs.sort(key=lambda row: (list(SETS).index(row["set"]), -row["labels"], _family(row), row["pretrain_seconds"]))
@@ -36,17 +37,18 @@ def publish(results):
         "tuning": _tuning([row for rows in parts.values() for row in rows if "tuned" in row]),
         "compare": _compare(parts.get("compare")),
         **{name: _as_given(parts.get(name)) for name in ("kills", "processes", "growth", "large-folder")},
-        "targets": _as_given([row for rows in parts.values() for row in rows if "Ratio" in row]),
+        **{name: _as_given(parts.get(name)) for name in ("float32", "float32-avx2", "whole")},
+        "targets": _as_given([row for name in TARGETS for row in parts.get(name, [])]),
         "doors": _doors([row for rows in parts.values() for row in rows if "door" in row]),
         "ablation": _spread(parts.get("ablation")),
         "end-to-end": _spread(parts.get("end-to-end")),
     }
-    for path in (DOCS / "benchmarks.md", DOCS / "speed.md"):
-        page = path.read_text(encoding="utf-8")
-        for name, text in blocks.items():
-            page = re.sub(f"(<!-- {name} -->\n).*?(<!-- end -->)", rf"\g<1>{text}\n\g<2>", page, flags=re.DOTALL)
-        path.write_text(page, encoding="utf-8")
-    _plot([row for row in runs if row["set"] == "cifar10" and row["labels"] == 50_000], epoch)
+    text = (path := DOCS / f"{page}.md").read_text(encoding="utf-8")
+    for name, block in blocks.items():
+        text = re.sub(f"(<!-- {name} -->\n).*?(<!-- end -->)", rf"\g<1>{block}\n\g<2>", text, flags=re.DOTALL)
+    path.write_text(text, encoding="utf-8")
+    if plotted := [row for row in runs if row["set"] == "cifar10" and row["labels"] == 50_000]:
+        _plot(plotted, epoch)
 
 
 def _family(row):

@@ -1,5 +1,6 @@
 """The hot paths, each beside a peer or the machine's own matrix product. Every row is a ratio from one run."""
 
+import os
 import shutil
 import statistics
 import subprocess
@@ -7,6 +8,7 @@ import sys
 import tempfile
 import warnings
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -14,7 +16,7 @@ from PIL import Image
 from torch.utils.flop_counter import FlopCounterMode
 
 import lapdae
-from benchmarks import plain
+from benchmarks import headline, plain
 from benchmarks.sets import in_memory, splits
 from benchmarks.turns import in_turns, matrix_product, timed
 from lapdae.data.builtin import data_folder
@@ -33,20 +35,20 @@ MACHINE = "the matrix product"
 
 
 def training():
-    rows, batch, steps = [], 128, 8
+    rows, batch, steps = [], 128, 12
     recipe = lapdae.load_recipe("lapdae").changed(noise=[{}], batch=batch, steps=steps)
     for name, channels in {"colour": 3, "grey": 1}.items():
         images, network = _scenes(0, 2000)[0][:, :channels], plain.basic_network(channels)
         sides = {"ours": (_training, images, recipe, network), "plain": (plain.basic_training, images, batch, steps)}
-        rates = in_turns(sides | {MACHINE: (matrix_product,)}, 5)
+        rates = in_turns(sides | {MACHINE: (matrix_product,)})
         each = _operations(lambda network=network, x=images[:1]: network(torch.tensor(x).float()).sum().backward())
         work = f"Training the basic network, {name}"
-        rows += [_faster(work, "a plain script", rates, "plain"), _share(work, each * rates["ours"], rates[MACHINE])]
+        rows += [_faster(work, "a plain script", rates, "plain"), _share(work, MACHINE, each, rates)]
     return rows
 
 
 def alexnet():
-    batch, steps = 32, 2
+    batch, steps = 32, 3
     recipe = lapdae.load_recipe("paper-alexnet").changed(transformation=0.1, batch=batch, steps=steps)
     with tempfile.TemporaryDirectory() as folder:
         _photographs(folder, 640)
@@ -55,10 +57,27 @@ def alexnet():
     return [_faster("Training AlexNet + Trans from JPEG files", "a plain script", rates, "plain")]
 
 
+def without_bfloat16(instructions=None):
+    """The timed processes inherit these settings."""
+    limits = dict.fromkeys(["ONEDNN_MAX_CPU_ISA", "ATEN_CPU_CAPABILITY", "MKL_ENABLE_INSTRUCTIONS"], instructions)
+    with patch.dict(os.environ, limits if instructions else {}, LAPDAE_BFLOAT16="0"):
+        return training() + alexnet()
+
+
+def whole_runs():
+    rows = []
+    for title, setting in {"The default": "", "Without bfloat16": "0"}.items():
+        with patch.dict(os.environ, LAPDAE_BFLOAT16=setting):
+            [run] = headline.ours("cifar10")
+        times = {"Pretrain s": f"{run['pretrain_seconds']:.0f}", "Probe s": f"{run['probe_seconds']:.0f}"}
+        rows.append({"CIFAR-10": title, "Linear %": f"{100 * run['accuracy']:.2f}", **times})
+    return rows
+
+
 def corruption():
     rows = []
     for side, times in {32: 40, 227: 1}.items():
-        rates = in_turns({name: (_corrupting, name, side, times) for name in ("ours", "OpenCV", "kornia")}, 5)
+        rates = in_turns({name: (_corrupting, name, side, times) for name in ("ours", "OpenCV", "kornia")})
         rows += [_faster(f"Laplacian corruption, {side} pixels", peer, rates, peer) for peer in ("OpenCV", "kornia")]
     return rows
 
@@ -81,13 +100,14 @@ def features():
     (train, labels), (test, truth) = _scenes(0, 6000), _scenes(1, 3200)
     with tempfile.TemporaryDirectory() as folder:
         model = lapdae.pretrain(train[:2000], out=(file := Path(folder, "model.safetensors")))
-        rates = in_turns({"ours": (_embedding, file, test[:1024]), MACHINE: (matrix_product,)})
+        products = {f"{MACHINE} in float32": (matrix_product, True), f"{MACHINE} at its best": (matrix_product,)}
+        rates = in_turns({"ours": (_embedding, file, test[:1024]), **products})
     each = _operations(lambda: model.embed(test[:1]))
-    rows = [_share("Embedding with the default model", each * rates["ours"], rates[MACHINE])]
+    rows = [_share("Embedding with the default model", name, each, rates) for name in products]
     with torch.no_grad():
         train, test = (model.networks.encoder.features(_seen(model, x)) for x in (train, test))
-    for count in (500, len(train)):
-        results = {name: timed(fit, train[:count], labels[:count]) for name, fit in _probes().items()}
+    for count, rounds in {500: 3, len(train): 1}.items():
+        results = {name: _quickest(rounds, fit, train[:count], labels[:count]) for name, fit in _probes().items()}
         scores = {name: np.mean(np.asarray(predict(test)) == truth.numpy()) for name, (predict, _) in results.items()}
         cells = {name: f"{seconds:.2f} s for {scores[name]:.1%}" for name, (_, seconds) in results.items()}
         rows += [
@@ -107,6 +127,10 @@ def help_page():
     return [_row("`--help`", "importing torch", f"{ours:.2f} s", f"{torch_alone:.2f} s", torch_alone / ours)]
 
 
+def _quickest(rounds, *work):
+    return min((timed(*work) for _ in range(rounds)), key=lambda run: run[1])
+
+
 def _row(work, beside, ours, theirs, ratio):
     return {"Work": work, "Beside": beside, "lapdae": ours, "The other": theirs, "Ratio": f"{ratio:.2f}"}
 
@@ -116,13 +140,14 @@ def _faster(work, beside, rates, key):
     return _row(work, beside, *cells, rates["ours"] / rates[key])
 
 
-def _share(work, ours, machine):
-    return _row(work, MACHINE, f"{ours / 1e9:.0f} GFLOP/s", f"{machine / 1e9:.0f} GFLOP/s", ours / machine)
+def _share(work, beside, operations, rates):
+    ours, machine = operations * rates["ours"], rates[beside]
+    return _row(work, beside, f"{ours / 1e9:.0f} GFLOP/s", f"{machine / 1e9:.0f} GFLOP/s", ours / machine)
 
 
 def _operations(work):
     """In matrix products and convolutions alone."""
-    with FlopCounterMode(display=False) as counter:
+    with FlopCounterMode(display=False) as counter, patch("lapdae.ops.products.AVX512", False):  # it misses oneDNN's
         work()
     return counter.get_total_flops()
 
@@ -176,7 +201,7 @@ def _corrupting(name, side, times):
 def _reading(folder, recipe):
     detect()
     reader = Reader(*prepared(open_data(folder), recipe, None, 0))
-    return lambda: sum(len(reader.read(rows).rows) for rows in reader.groups())
+    return lambda: sum(len(batch.rows) for batch in reader.batches("Reading"))
 
 
 def _embedding(file, images):

@@ -4,17 +4,18 @@ import multiprocessing
 import statistics
 import time
 
-ROUNDS = 3
+ROUNDS = 5
 
 
-def matrix_product():
-    """The machine's best rate, in operations: in bfloat16 where lapdae would use that."""
+def matrix_product(float32=False):
+    """The machine's best rate, in operations: in bfloat16 where lapdae would train in that."""
     import torch
 
+    from lapdae.ops.products import linear
     from lapdae.training.hardware import detect
 
-    matrix = torch.randn((2048, 2048), dtype=torch.bfloat16 if detect().bfloat16 else torch.float32)
-    return lambda: 2 * len(matrix @ matrix) ** 3
+    matrix = torch.randn((2048, 2048), dtype=torch.bfloat16 if detect().bfloat16 and not float32 else torch.float32)
+    return lambda: sum(2 * len(linear(matrix, matrix)) ** 3 for _ in range(8))
 
 
 def in_turns(sides, rounds=ROUNDS):

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -8,8 +10,10 @@ from sklearn.decomposition import PCA
 from lapdae import LapdaeError
 from lapdae.networks.layers import Convolution
 from lapdae.ops import GaussianNoise, InPyramid, LaplacianNoise, Masking, SpikeNoise, collapse, decompose, winograd
+from lapdae.ops.convolutions import strided
 from lapdae.ops.pooling import gaussian_pool
-from lapdae.ops.whitening import gram, principal_components
+from lapdae.ops.products import gram, linear
+from lapdae.ops.whitening import principal_components
 from lapdae.ops.windows import random_windows, random_zoom
 
 sizes = st.lists(st.integers(1, 17), min_size=1, max_size=3).map(tuple)
@@ -135,16 +139,45 @@ def test_winograd_gives_the_values_and_gradients_of_a_convolution(axes):
     )
 
 
-def test_only_training_in_float32_takes_winograds_way():
+@pytest.mark.parametrize("avx512", [False, True])
+def test_only_training_in_float32_without_avx512_takes_winograds_way(monkeypatch, avx512):
+    monkeypatch.setattr(winograd, "AVX512", avx512)
     layer, x = Convolution(128, 128, 3, padding=1), torch.randn((16, 128, 8, 8), generator=seeded())
 
     def exact():
         return torch.nn.functional.conv2d(x, layer.weight, layer.bias, padding=1)
 
-    assert 0 < (layer(x) - exact()).abs().max() < 1e-4
+    assert torch.equal(layer(x), exact()) == avx512
+    assert (layer(x) - exact()).abs().max() < 1e-4
     with torch.autocast("cpu", torch.bfloat16):
         assert torch.equal(layer(x), exact())
     assert torch.equal(layer.eval()(x), exact())
+
+
+@given(st.data(), st.sampled_from([1, 3, 5, 64]), st.integers(1, 5), st.integers(1, 4), st.booleans(), st.booleans())
+def test_strided_convolutions_give_torchs_values_and_gradients(data, channels, side, stride, up, bfloat16):
+    padding, extra = data.draw(st.integers(0, (side - 1) // 2)), data.draw(st.integers(0, stride - 1))
+    size = data.draw(st.lists(st.integers(1 if up else side, 9), min_size=2, max_size=2))
+    shapes = [(2, 6 if up else channels, *size), (6, channels, side, side), (channels if up else 6,)]
+    tensors = [torch.randn(shape, generator=seeded()).bfloat16().float().requires_grad_() for shape in shapes]
+    with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
+        ours = strided(*tensors, stride, padding, extra if up else None).relu_()
+    convolve = partial(torch.conv_transpose2d, output_padding=extra) if up else torch.conv2d
+    theirs = convolve(*tensors, stride, padding) * (ours > 0)
+    pull = torch.randn(theirs.shape, generator=seeded(1))
+    for got, wanted in zip(*([y, *torch.autograd.grad(y.float(), tensors, pull)] for y in (ours, theirs)), strict=True):
+        rounding = bfloat16 * 0.03 * (1 + wanted.abs().max().item())
+        torch.testing.assert_close(got.float(), wanted, atol=1e-4 + rounding, rtol=0)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
+def test_a_large_product_is_the_same_by_either_library(monkeypatch):
+    monkeypatch.setattr("lapdae.ops.products.AVX512", True)
+    x, weights = (torch.randn(shape, generator=seeded()) for shape in [(300, 4, 50), (300, 200)])
+    x, weights = x.movedim(0, -1), weights.T  # neither is contiguous
+    exact = (x.double() @ weights.double().T).float()
+    torch.testing.assert_close(linear(x, weights), exact, atol=1e-3, rtol=0)
+    assert torch.autograd.grad(linear(x, weights.requires_grad_()).sum(), weights)[0].shape == weights.shape
 
 
 def test_a_gram_matrix_from_its_halves_is_the_whole_product():

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
+from lapdae.ops.products import linear
 from lapdae.progress import track
 
 _CHOICES = (1, 3, 5, 10, 20, 40)
@@ -16,7 +17,7 @@ _TEMPERATURE = 0.1
 def nearest(queries: Tensor, rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """The cosines and indices `(queries, k)` of the nearest rows, best first; all the rows if there are fewer."""
     step = _SIMILARITIES_AT_ONCE // len(rows) + 1
-    parts = [(part @ rows.T).topk(min(k, len(rows))) for part in track(queries.split(step), "Finding neighbours")]
+    parts = [linear(part, rows).topk(min(k, len(rows))) for part in track(queries.split(step), "Finding neighbours")]
     return torch.cat([part.values for part in parts]), torch.cat([part.indices for part in parts])
 
 

@@ -13,7 +13,8 @@ from torch import Tensor
 
 from lapdae.evaluation.spool import Spool, spooling
 from lapdae.networks.heads import Affine
-from lapdae.ops.whitening import components_of, gram, spread_of
+from lapdae.ops.products import gram, linear
+from lapdae.ops.whitening import components_of, spread_of
 from lapdae.progress import report
 
 PILOT_ITEMS = 2048
@@ -56,7 +57,7 @@ class Pilot:
         excess = ((1 - curvatures[-1] / curvatures) / values).nan_to_num(0, 0, 0)
         # The components are mixtures of the rows. Forming them would cost more than all their uses do.
         return lambda gradient: (
-            gradient - F.linear(F.linear(gradient, self.rows) @ vectors * excess, vectors) @ self.rows
+            gradient - linear(linear(linear(gradient, self.rows) @ vectors * excess, vectors), self.rows.T)
         )
 
 
@@ -73,13 +74,13 @@ def solve(spool: Spool, labels: Tensor, pilot: Pilot, used: Tensor | None = None
     residual = pilot.mean.new_zeros((pilot.classes, spool.dimensions))
     mean = torch.zeros_like(pilot.mean)
     for rows, classes, counts in zip(spool.chunks(length, device), labels.split(length), counted, strict=True):
-        residual.addmm_((counts * (F.one_hot(classes, pilot.classes) - share)).T, rows)
+        residual += linear((counts * (F.one_hot(classes, pilot.classes) - share)).T, rows.T)
         mean += counts[:, 0] @ rows / count
 
     def curvature_times(steps: Tensor) -> Tensor:
         product: Tensor = pilot.penalty * steps - count * torch.outer(steps @ mean, mean)
         for rows, counts in zip(spool.chunks(length, device), counted, strict=True):
-            product.addmm_(F.linear(rows, steps).mul_(counts).T, rows)
+            product += linear(linear(rows, steps).mul_(counts).T, rows.T)
         return product
 
     preconditioned = pilot.preconditioner(count)

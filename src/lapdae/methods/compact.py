@@ -10,6 +10,7 @@ from lapdae.methods.run import Run
 from lapdae.networks.encoder import Encoder
 from lapdae.networks.heads import Affine
 from lapdae.objectives.denoising import corruption_for
+from lapdae.ops.products import linear
 from lapdae.ops.whitening import components_of, principal_components, spread_of
 from lapdae.ops.windows import random_zoom
 from lapdae.training.checkpoint import Part
@@ -56,8 +57,8 @@ def fit_compact(projection: Affine, encoder: Encoder, settings: Compact, run: Ru
         seen = batches = 0
 
     def clean_and_change(number: int, x: Tensor) -> list[Tensor]:
-        clean = (features(x) - mean) @ basis
-        return [clean, (features(x, number) - mean) @ basis - clean, torch.tensor(number)]
+        clean = linear(features(x) - mean, basis.T)
+        return [clean, linear(features(x, number) - mean, basis.T) - clean, torch.tensor(number)]
 
     def progress() -> Part:
         return Part((seen, batches), dict(zip(_KEPT, (mean, basis, signal, noise), strict=True)))

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from lapdae.errors import LapdaeError
 from lapdae.networks.autoencoders import Centre, Decoder
 from lapdae.networks.encoder import Encoder, Stage
-from lapdae.networks.layers import Convolution, cropped, stretched
+from lapdae.networks.layers import Convolution, UpConvolution, cropped, stretched
 
 _LAYERS = ((11, 4, False), (5, 1, True), (3, 1, True), (3, 1, False), (3, 1, False))  # kernel, stride, pooled first
 _LEAST_SIDE = 7
@@ -19,7 +19,7 @@ class Enlarging(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, *, last: bool) -> None:
         super().__init__()
-        self.up, self._last = nn.ConvTranspose2d(inputs, outputs, *((11, 4) if last else (3, 2))), last
+        self.up, self._last = UpConvolution(inputs, outputs, *((11, 4) if last else (3, 2))), last
 
     def forward(self, x: Tensor, size: Sequence[int]) -> Tensor:
         x = self.up(x)

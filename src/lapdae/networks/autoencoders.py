@@ -19,7 +19,7 @@ class Centre(nn.Module):
     """0 to 1 becomes about zero mean and unit spread, as the initialisation assumes."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return (x - 0.5) * 4
+        return (x - 0.5).mul_(4)
 
 
 class UpStage(nn.Module):

@@ -9,6 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from lapdae.ops.products import linear
+
 
 class Affine(nn.Module):
     """A linear map that is solved for rather than trained. Centring first keeps float32 accurate."""
@@ -24,12 +26,12 @@ class Affine(nn.Module):
         self.register_buffer("offset", torch.zeros(outputs))
 
     def forward(self, features: Tensor) -> Tensor:
-        return torch.addmm(self.offset, features - self.mean, self.matrix)
+        return linear(features - self.mean, self.matrix.T, self.offset)
 
 
 def embedding(projection: Affine, views: Sequence[Tensor]) -> Tensor:
     """Rows of unit length, so that a dot product is a cosine."""
-    return F.normalize(projection(torch.stack(list(views)).mean(0)), dim=1)
+    return F.normalize(projection(views[0] if len(views) == 1 else torch.lerp(views[0], views[1], 0.5)), dim=1)
 
 
 def unordered(views: Sequence[Tensor]) -> Tensor:

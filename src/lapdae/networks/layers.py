@@ -8,24 +8,38 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lapdae.ops import winograd
+from lapdae.ops.convolutions import strided
 
 Module = TypeVar("Module", bound=nn.Module)
 
 
 class Convolution(nn.Conv2d):
-    """Trains by Winograd's method where that is faster. Answers never do, so they do not depend on their batch."""
+    """Trains on a CPU by the fastest way. Answers take the plain one, so they do not depend on their batch."""
 
     def forward(self, x: Tensor) -> Tensor:
         assert not isinstance(self.padding, str)
-        may = self.training and self.stride == (1, 1) and x.is_cpu and not torch.is_autocast_enabled("cpu")
-        if not (may and winograd.saves_time(x.shape, self.weight.shape, self.padding)):
+        if not (self.training and x.is_cpu):
+            return super().forward(x)
+        if self.stride == (2, 2) and self.kernel_size[0] == self.kernel_size[1]:
+            return strided(x, self.weight, self.bias, 2, self.padding[0], None)
+        if self.stride != (1, 1) or not winograd.saves_time(x.shape, self.weight.shape, self.padding):
             return super().forward(x)
         x = winograd.convolve(x, self.weight, self.padding)
         return x if self.bias is None else x.add_(self.bias[:, None, None])
 
 
+class UpConvolution(nn.ConvTranspose2d):
+    """With the same settings along both axes."""
+
+    def forward(self, x: Tensor, output_size: list[int] | None = None) -> Tensor:
+        assert not isinstance(self.padding, str)
+        if not x.is_cpu or torch.compiler.is_exporting():
+            return super().forward(x)
+        return strided(x, self.weight, self.bias, self.stride[0], self.padding[0], self.output_padding[0])
+
+
 CONVOLUTION: dict[int, type[nn.Conv1d | nn.Conv2d | nn.Conv3d]] = {1: nn.Conv1d, 2: Convolution, 3: nn.Conv3d}
-UP_CONVOLUTION = {1: nn.ConvTranspose1d, 2: nn.ConvTranspose2d, 3: nn.ConvTranspose3d}
+UP_CONVOLUTION = {1: nn.ConvTranspose1d, 2: UpConvolution, 3: nn.ConvTranspose3d}
 AVERAGE_POOL: dict[int, Any] = {1: nn.AvgPool1d, 2: nn.AvgPool2d, 3: nn.AvgPool3d}
 BATCH_NORM = {1: nn.BatchNorm1d, 2: nn.BatchNorm2d, 3: nn.BatchNorm3d}
 MAX_POOL = {1: nn.MaxPool1d, 2: nn.MaxPool2d, 3: nn.MaxPool3d}

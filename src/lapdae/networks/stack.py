@@ -10,6 +10,7 @@ from lapdae.config import SparseStage, StackRecipe
 from lapdae.networks.encoder import Encoder, Stage
 from lapdae.networks.layers import CONVOLUTION
 from lapdae.ops.pooling import gaussian_pool
+from lapdae.ops.products import linear
 
 _SHRINK = 0.72  # a stage that is not the last pools an axis of n positions to n ** 0.72
 _DENSE_POSITIONS = 72**2  # beyond this many, a stage looks at every other position
@@ -39,7 +40,7 @@ class SparseCoder(nn.Module):
         self.register_buffer("threshold", torch.tensor(0.0))
 
     def mixed(self, x: Tensor) -> Tensor:
-        return x if self.mix is None else self.mix(x.movedim(1, -1)).movedim(-1, 1)
+        return x if self.mix is None else linear(x.movedim(1, -1), self.mix.weight).movedim(-1, 1)
 
     def normalised(self, patches: Tensor) -> Tensor:
         """Whitened patches `(..., components)` at about unit length."""
@@ -53,7 +54,7 @@ class SparseCoder(nn.Module):
             return self.normalised(patches.contiguous())  # series alone have no channels-last layout
 
     def forward(self, x: Tensor) -> Tensor:
-        responses = F.linear(self.patches(x), self.filters)  # (batch, *axes, filters)
+        responses = linear(self.patches(x), self.filters)  # (batch, *axes, filters)
         above = self._pooled((responses - self.threshold).relu_())
         below = -self._pooled(responses.add_(self.threshold).clamp_(max=0))  # in place: this is the largest map
         return (torch.cat([above, below], -1).float() + 1e-8).sqrt_().movedim(-1, 1)  # the root is steep at zero

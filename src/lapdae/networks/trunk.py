@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from lapdae.networks.encoder import Encoder
 from lapdae.networks.layers import AVERAGE_POOL, BATCH_NORM, CONVOLUTION, channels_last, stretched
 from lapdae.networks.stack import SparseCoder
+from lapdae.ops.products import linear
 
 
 class SparseStem(nn.Module):
@@ -26,7 +27,7 @@ class SparseStem(nn.Module):
     def forward(self, x: Tensor) -> list[Tensor]:
         """The strength of each filter's response; and the patch itself, which holds their signs."""
         patches = self.coder.patches(F.pad(x, self._padding, "replicate") if self._padding else x)
-        parts = [part.movedim(-1, 1) for part in (F.linear(patches, self.coder.filters).abs_(), patches)]
+        parts = [part.movedim(-1, 1) for part in (linear(patches, self.coder.filters).abs_(), patches)]
         pool = AVERAGE_POOL[x.ndim - 2]([min(2, length) for length in patches.shape[1:-1]], ceil_mode=True)
         return [torch.cat([pool(part.float()) for part in parts], 1)]
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import torch
+import torch.nn.functional as F
 from torch import Generator, Tensor, nn
 
 from lapdae.config import Noise
@@ -24,10 +25,10 @@ def restoring_losses(restored: Tensor, corrupted: Tensor, clean: Tensor) -> dict
 
     Beside the loss stand three mean squared errors: ours, that of copying the input, and that of predicting the mean.
     """
-    error, copy_error = (
-        (x.float().unflatten(0, (-1, len(clean))) - clean).square().mean() for x in (restored, corrupted)
-    )
-    mean_error = (clean - clean.mean(0)).square().mean()
+    versions = (x.float().unflatten(0, (-1, len(clean))) for x in (restored, corrupted))
+    error, copy_error = (F.mse_loss(x, clean.expand_as(x)) for x in versions)
+    in_order = clean.movedim(1, -1)  # as it lies in memory
+    mean_error = F.mse_loss(in_order, in_order.mean(0).expand_as(in_order))
     return {
         "loss": len(restored) // len(clean) * error,
         "error": error,

@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor, nn
 
+from lapdae.ops.products import linear
+
 
 class WinnersTakeAll(nn.Module):
     def __init__(self, filters: Tensor, winners: int) -> None:
@@ -16,7 +18,7 @@ class WinnersTakeAll(nn.Module):
         clean, corrupted = patches.unbind(1)  # each (batch, components)
         filters = F.normalize(self.filters, dim=1)
         with torch.no_grad():
-            chosen = (corrupted @ filters.T).abs_().topk(self.winners, sorted=False).indices
+            chosen = linear(corrupted, filters).abs_().topk(self.winners, sorted=False).indices
         # Only the winners have gradients, so the backward pass needs no product with all the filters.
         winners = F.embedding(chosen, filters)  # (batch, winners, components)
         code = (winners * corrupted[:, None]).sum(2, keepdim=True)

@@ -46,7 +46,7 @@ class Transformation(nn.Module):
     def forward(self, x: Tensor, generator: Generator) -> dict[str, Tensor]:
         with torch.no_grad():
             homographies = random_homographies(len(x), generator, rank=self._rank)
-            warped = warp(x, homographies)
+            warped = channels_last(warp(x, homographies))
             corrupted = torch.cat([corrupt(warped, generator) for corrupt in self.corruptions])
         codes = self.encoder(channels_last(torch.cat([x, corrupted])))
         original, views = gaussian_pool(codes, self._grid).flatten(1).tensor_split([len(x)])

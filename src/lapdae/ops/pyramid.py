@@ -11,6 +11,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from lapdae.ops.products import linear
+
 Size = tuple[int, ...]
 
 _LONGEST_MATRIX = 512
@@ -57,15 +59,16 @@ def expand_through(x: Tensor, sizes: Sequence[Size]) -> Tensor:
         for axis, lengths in enumerate(zip(*sizes, strict=True), 2):
             matrix, shape = _expansion(lengths, x.device), x.shape
             lines = x.reshape(math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :]))
-            x = lines[..., 0] @ matrix if axis == x.ndim - 1 else matrix.T.expand(len(lines), -1, -1).bmm(lines)
+            x = linear(lines[..., 0], matrix) if axis == x.ndim - 1 else matrix.expand(len(lines), -1, -1).bmm(lines)
             x = x.view(*shape[:axis], lengths[0], *shape[axis + 1 :])
     return x
 
 
 @functools.lru_cache(64)
 def _expansion(lengths: Size, device: torch.device) -> Tensor:
-    """`(coarsest length, finest length)`."""
-    return functools.reduce(expand, zip(lengths[-2::-1]), torch.eye(lengths[-1], device=device)[None])[0].contiguous()
+    """`(finest length, coarsest length)`."""
+    units = torch.eye(lengths[-1], device=device)[None]
+    return functools.reduce(expand, zip(lengths[-2::-1]), units)[0].T.contiguous()
 
 
 def decompose(x: Tensor, levels: int | None = None) -> list[Tensor]:

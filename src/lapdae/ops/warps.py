@@ -43,6 +43,6 @@ def warp(x: Tensor, homographies: Tensor) -> Tensor:
     planes = x[:, :, None] if x.ndim == 3 else x.flatten(1, -3)
     rows, columns = ((2 * torch.arange(length, device=x.device) + 1) / length - 1 for length in planes.shape[2:])
     # Sums rather than a matrix product, which autocast would round to bfloat16.
-    first, second, third = homographies[:, None, None].unbind(-1)  # each (batch, 1, 1, 3)
-    sources = first * columns[:, None] + second * rows[:, None, None] + third
-    return F.grid_sample(planes, sources[..., :2] / sources[..., 2:], align_corners=False).view(x.shape)
+    first, second, third = homographies[..., None, None].unbind(2)  # each (batch, 3, 1, 1)
+    sources = (first * columns + third) + second * rows[:, None]
+    return F.grid_sample(planes, (sources[:, :2] / sources[:, 2:]).movedim(1, -1), align_corners=False).view(x.shape)

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-_SMALL_GRAM = 256
+from lapdae.ops.products import gram, linear
+
 _NEGLIGIBLE = 1e-6  # of the largest variance: rounding error in float32
 
 
@@ -25,16 +26,7 @@ def principal_components(rows: Tensor, count: int) -> Components:
     if dimensions <= items:
         return components_of(gram(rows.T) / items, count)
     variances, mixtures = components_of(gram(rows) / items, count)
-    return Components(variances, rows.T @ (mixtures * (variances * items).rsqrt().nan_to_num(posinf=0)))
-
-
-def gram(rows: Tensor) -> Tensor:
-    """`rows @ rows.T`, for little over half the work: it is symmetric."""
-    if len(rows) <= _SMALL_GRAM:
-        return rows @ rows.T
-    upper, lower = rows.chunk(2)
-    between = lower @ upper.T
-    return torch.cat([torch.cat([gram(upper), between.T], 1), torch.cat([between, gram(lower)], 1)])
+    return Components(variances, linear((mixtures * (variances * items).rsqrt().nan_to_num(posinf=0)).T, rows.T).T)
 
 
 def components_of(covariance: Tensor, count: int) -> Components:

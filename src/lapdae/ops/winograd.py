@@ -11,6 +11,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from lapdae.ops.products import AVX512
+
 _TILE = 4  # outputs along an axis
 _POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)  # and infinity; any more would lose too many digits
 _MOVE = 60  # multiplications that take as long as moving one more value through memory
@@ -25,6 +27,8 @@ class _Axis(NamedTuple):
 def saves_time(shape: Sequence[int], filters: Sequence[int], padding: Sequence[int]) -> bool:
     """Whether `convolve` beats torch's convolution on a CPU: it does for many channels on small maps."""
     (batch, inputs, height, width), (outputs, _, tall, wide) = shape, filters
+    if torch.is_autocast_enabled("cpu") or AVX512:  # there torch's convolution can be twice as fast as its products
+        return False
     if not all(1 < taps <= len(_POINTS) + 2 - _TILE for taps in (tall, wide)):
         return False
     rows, columns = height + 2 * padding[0] - tall + 1, width + 2 * padding[1] - wide + 1

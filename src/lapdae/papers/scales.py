@@ -57,10 +57,10 @@ def scale_named(name: str, root: Path) -> Scale:
     quick = {"batch": 32, "learning_rate": 0.001, "decay": True, "tenfold_cut_every": None}
     recipes: dict[str, dict[str, Any]] = {
         "paper-lapdae": {**quick, "steps": 600},
-        "paper-alexnet": {**quick, "steps": 600, "size": 76, "crop": 67},
-        "paper-cae": {"steps": 150},
-        "paper-masci": {"steps": 100},
+        "paper-alexnet": {**quick, "steps": 1000, "size": 76, "crop": 67},
+        "paper-cae": {"steps": 600},
+        "paper-masci": {"steps": 200},
     }
-    steps = {"supervised": 150, "multilabel": 40, "detect": 60, "segment": 60, "masci": 100}
+    steps = {"supervised": 150, "multilabel": 40, "detect": 60, "segment": 60, "masci": 200}
     steps |= {"Pooling": 1000, "No pooling": 250}  # which take about as long
     return Scale(name, data, recipes, steps, 4000, 2000)
