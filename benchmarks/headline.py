@@ -1,28 +1,29 @@
 """`lapdae pretrain` then `lapdae probe --test`, each a fresh process, timed from outside."""
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 from benchmarks.sets import splits
+from benchmarks.turns import timed
+
+# A process starts with its parent's peak memory as its own, so the parent has to be small.
+_WATCHER = """import os, sys
+_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
+print(usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+sys.exit(bool(status))"""
 
 
 def command(*arguments, launcher=()):
     """The command's JSON, with its wall time and peak memory."""
-    start = time.perf_counter()
-    process = subprocess.Popen(
-        [sys.executable, *launcher, "-m", "lapdae", *map(str, arguments), "--json"], stdout=subprocess.PIPE
-    )
-    result = json.loads(process.stdout.read())
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(result)
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return result | {"seconds": time.perf_counter() - start, "gigabytes": peak / 1e9}
+    line = [sys.executable, *launcher, "-m", "lapdae", *map(str, arguments), "--json"]
+    ran, seconds = timed(subprocess.run, [sys.executable, "-S", "-c", _WATCHER, *line], stdout=subprocess.PIPE)
+    if ran.returncode:
+        raise RuntimeError(ran.stdout)
+    result, peak = ran.stdout.rsplit(maxsplit=1)
+    return json.loads(result) | {"seconds": seconds, "gigabytes": int(peak) / 1e9}
 
 
 def ours(name, minutes=None, few_labels=None):

@@ -180,6 +180,19 @@ def test_a_large_product_is_the_same_by_either_library(monkeypatch):
     assert torch.autograd.grad(linear(x, weights.requires_grad_()).sum(), weights)[0].shape == weights.shape
 
 
+def test_onednn_gets_no_weights_with_gaps_for_which_it_has_only_a_slow_kernel(monkeypatch):
+    dense = []
+
+    def spy(x, weights, *_):
+        dense.append(weights.is_contiguous() or weights.T.is_contiguous())
+        return x @ weights.T
+
+    monkeypatch.setattr("lapdae.ops.products.AVX512", True)
+    monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", spy, raising=False)
+    gram(torch.ones((500, 300)).T)
+    assert dense == [True] * 3
+
+
 def test_a_gram_matrix_from_its_halves_is_the_whole_product():
     rows = torch.randn((601, 5), generator=seeded())
     torch.testing.assert_close(gram(rows), rows @ rows.T)

@@ -17,6 +17,8 @@ def linear(x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
     plain = x.is_cpu and x.dtype == weights.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     if traced or not (AVX512 and plain) or x.numel() * len(weights) < _LEAST_WORK:
         return F.linear(x, weights, bias)
+    if not weights.T.is_contiguous():  # with gaps between its rows, oneDNN would be a hundred times slower
+        weights = weights.contiguous()
     product: Tensor = torch.ops.mkldnn._linear_pointwise(x, weights, bias, "none", [], "")
     return product
 
