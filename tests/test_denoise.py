@@ -42,6 +42,20 @@ def test_noise_is_removed_at_any_size(denoiser, size):
     assert np.std(result - clean) < 0.07 * (0.6 if min(size) > 1 else 1.5)
 
 
+def test_an_item_is_restored_among_others_as_it_is_alone(tmp_path):
+    model, x = trained(np.uint8(255 * waves(8, (24, 24))), 20), noisy(waves(7, (24, 24))).clip(0, 1)
+    items = [np.uint16(4095 * x[0]), np.uint16(65535 * x[1]), np.uint16(65535 * x[2]), np.float32(9999 * x[3])]
+    items += [np.float32(x[4]), np.float32(x[5]), np.float32(x[6, :20])]
+    for number, item in enumerate(items):
+        tifffile.imwrite(tmp_path / f"{number}.tif", item)
+    with pytest.warns(UserWarning, match="1 skipped, such as 3.tif"):
+        together = lapdae.denoise(model, tmp_path)
+    assert len(together) == 6
+    for name, values in together.items():
+        [alone] = lapdae.denoise(model, tmp_path / name).values()
+        np.testing.assert_allclose(values, alone, atol=1 if values.dtype == np.uint16 else 1e-5, rtol=0)
+
+
 def test_tiles_leave_no_seams(denoiser, monkeypatch):
     x = noisy(waves(1, (301, 267)))
     whole = lapdae.denoise(denoiser, x)

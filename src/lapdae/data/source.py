@@ -123,7 +123,7 @@ class ItemSource(Source):
 
         kept, batches = [], []
         with ThreadPoolExecutor(self.threads) as pool:
-            for row, result in zip(rows, pool.map(attempt, rows), strict=True):
+            for row, result in zip(rows, (pool.map if len(rows) > 1 else map)(attempt, rows), strict=True):
                 if isinstance(result, UnusableItemError):
                     self.skip(row, str(result))
                 else:

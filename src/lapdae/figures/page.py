@@ -4,11 +4,13 @@ import base64
 import io
 import math
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import jinja2
 import numpy as np
+import torch
 import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
@@ -28,17 +30,18 @@ def thumbnail_side(items: int, size: int) -> int:
 def atlases(thumbnails: Tensor, room: int) -> dict[str, Any]:
     """`(items, side, side, 3)` packed into a few large pictures, at the best quality that fits `room` bytes."""
     columns = min(_ATLAS_SIDE // thumbnails.shape[1], math.isqrt(len(thumbnails) - 1) + 1)
-    pages = thumbnails.split(columns**2)
-    packed = []
-    for page in pages:
+
+    def packed(page: Tensor) -> str:
         grid = F.pad(page, (0, 0, 0, 0, 0, 0, 0, -len(page) % columns)).unflatten(0, (-1, columns))
         picture = Image.fromarray(grid.transpose(1, 2).flatten(2, 3).flatten(0, 1).numpy())
         for quality, shrink in ((85, 1), (65, 1), (40, 1), (60, 2), (40, 4)):
             content = _encoded(picture.reduce(shrink), "WEBP", quality=quality, method=2)
             if len(content) <= max(room * len(page) / len(thumbnails), 10_000):
                 break
-        packed.append(data_address("image/webp", content))
-    return {"columns": columns, "pages": packed}
+        return data_address("image/webp", content)
+
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        return {"columns": columns, "pages": list(pool.map(packed, thumbnails.split(columns**2)))}
 
 
 def picture_address(thumbnail: Tensor) -> str:

@@ -2,7 +2,6 @@
 
 import os
 import time
-from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -19,9 +18,8 @@ from lapdae.data.source import Source
 from lapdae.data.writing import write_like, write_table_like
 from lapdae.errors import LapdaeError
 from lapdae.model.model import Model, load, warn_of
-from lapdae.model.restoring import restored
+from lapdae.model.restoring import each_restored
 from lapdae.outputs import PathLike, check_output, check_outputs, inside, replacing
-from lapdae.progress import track
 
 
 def denoise(
@@ -51,7 +49,7 @@ def denoise(
     folder, title = Path(out).expanduser(), Path(source.title)
     if isinstance(source, FileSource):
         paths = check_outputs([folder / inside(name) for name in source.names], source.files(), force=force)
-        for row, values in _each(model, source):
+        for row, values in each_restored(model, source):
             try:
                 write_like(source.path(row), paths[row], values, axes, expected)
             except UnusableItemError as error:
@@ -71,26 +69,15 @@ def denoise(
     return {"count": source.count, "skipped": skipped, "out": str(folder), "seconds": time.perf_counter() - start}
 
 
-def _each(model: Model, source: Source) -> Iterator[tuple[int, NDArray[Any]]]:
-    for row in track(range(len(source)), "Restoring"):
-        for raw in source.read([row], lambda batch: batch[0], None)[1]:
-            try:
-                yield row, restored(model, raw).numpy()
-            except UnusableItemError as error:
-                source.skip(row, str(error))
-    if not source.count:
-        raise source.nothing_usable()
-
-
 def _by_name(model: Model, source: Source) -> dict[str, NDArray[Any]]:
-    return {source.names[row]: values for row, values in _each(model, source)}
+    return {source.names[row]: values for row, values in each_restored(model, source)}
 
 
 def _whole_array(model: Model, source: ArraySource, result: NDArray[Any] | None = None) -> NDArray[Any]:
     """Items that cannot be restored are copied, so that every row keeps its place."""
     result = np.empty(source.array.shape, source.array.dtype) if result is None else result
     result[...] = source.array
-    for row, values in _each(model, source):
+    for row, values in each_restored(model, source):
         channels_first(result, source.axes)[row] = values
     return result
 
