@@ -96,5 +96,6 @@ def _dense(shape: tuple[int, ...], units: int) -> nn.Module:
         raise LapdaeError(
             f"A dense decoder of {units} units over {values:,} values is too large: lower it, or the size."
         )
-    hidden = nn.Linear(values, units), nn.ReLU(), Dropout(0.5)
+    # Without the normalisation all the units soon die, and every item is restored as the mean.
+    hidden = nn.Linear(values, units), nn.LayerNorm(units, elementwise_affine=False), nn.ReLU(), Dropout(0.5)
     return nn.Sequential(nn.Flatten(), *hidden, nn.Linear(units, values), nn.ReLU(), nn.Unflatten(1, shape))

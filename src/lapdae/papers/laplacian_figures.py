@@ -75,7 +75,7 @@ def figure_3(bench: Bench, picture: Path) -> Findings:
     random = generator_for(0, "shown", device=x.device)
     noisy = {"spatial": GaussianNoise()(x, random), "Laplacian": LaplacianNoise()(x, random)}
     errors: dict[str, dict[str, list[float]]] = {name: {kind: [] for kind in noisy} for name in files}
-    rows = {"Clean": x}
+    rows = {"Clean": x} | {f"With {kind} noise": corrupted for kind, corrupted in noisy.items()}
     for name, kind in [("DAE", "spatial"), ("DAE", "Laplacian"), ("LapDAE", "spatial"), ("LapDAE", "Laplacian")]:
         for file in files[name]:
             restored = load(file).networks.restore(noisy[kind])
