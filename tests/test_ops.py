@@ -175,8 +175,10 @@ def test_a_large_product_is_the_same_by_either_library(monkeypatch):
     monkeypatch.setattr("lapdae.ops.products.AVX512", True)
     x, weights = (torch.randn(shape, generator=seeded()) for shape in [(300, 4, 50), (300, 200)])
     x, weights = x.movedim(0, -1), weights.T  # neither is contiguous
-    exact = (x.double() @ weights.double().T).float()
-    torch.testing.assert_close(linear(x, weights), exact, atol=1e-3, rtol=0)
+    bias = torch.arange(400.0)[::2]
+    exact = (x.double() @ weights.double().T + bias).float()
+    torch.testing.assert_close(linear(x, weights, bias), exact, atol=1e-3, rtol=0)
+    assert torch.autograd.grad(linear(x, weights, bias.requires_grad_()).sum(), bias)[0].tolist() == [200] * 200
     assert torch.autograd.grad(linear(x, weights.requires_grad_()).sum(), weights)[0].shape == weights.shape
 
 

@@ -336,7 +336,7 @@ def test_each_npy_file_in_a_folder_is_an_item(model, tmp_path):
 
 
 @pytest.mark.parametrize("orientation", [1, 6])
-@pytest.mark.parametrize("size", [(40, 24), (150, 100), (700, 420)])
+@pytest.mark.parametrize("size", [(40, 24), (150, 100), (700, 420), (297, 297)])
 def test_a_jpeg_that_is_shrunk_as_it_is_decoded_looks_as_its_pixels_do(tmp_path, size, orientation):
     coarse = np.random.default_rng(0).integers(256, size=(6, 9, 3), dtype=np.uint8)
     exif = Image.Exif()
@@ -346,8 +346,15 @@ def test_a_jpeg_that_is_shrunk_as_it_is_decoded_looks_as_its_pixels_do(tmp_path,
     upright.save(tmp_path / "b.png")
     source = open_data(tmp_path)
     jpeg, png = Reader(source, fit_preprocessing(source, 24, torch.Generator())).read([0, 1]).x
-    assert (jpeg - png).abs().mean() < 0.015
+    assert (jpeg - png).abs().mean() < 0.008
     assert source.stored[0].size == upright.size[::-1]
+
+
+@pytest.mark.parametrize("size", [(24, 1), (1, 24), (1, 1), (7, 9)])
+def test_pictures_are_resized_as_pillow_does(size):
+    x = np.random.default_rng(0).random((100, 50), np.float32)
+    theirs = Image.fromarray(x).resize(size[::-1], Image.BILINEAR)
+    np.testing.assert_allclose(resize(torch.from_numpy(x)[None, None], size)[0, 0], theirs, atol=1e-5)
 
 
 def test_bytes_scaled_by_the_batch_are_as_each_scaled_alone(tmp_path):

@@ -49,9 +49,12 @@ def read_image(path: Path, wanted: Wanted) -> Decoded:
 def _shrunk_jpeg(image: JpegImageFile, path: Path, wanted: tuple[int, ...] | int) -> Decoded:
     order = 1 if image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8) else -1  # turned by a quarter
     size, least = image.size[::order], wanted if isinstance(wanted, tuple) else (wanted, wanted)
-    width, height = (round(_DRAFT_MARGIN * length) for length in least[::order])
-    image.draft(None, (width, height))
-    values = np.moveaxis(_pixels(image, path), -1, 0)
+    width, height = least[::order]
+    drafted = image.draft(None, (round(_DRAFT_MARGIN * width), round(_DRAFT_MARGIN * height)))
+    picture: Image.Image = image
+    if isinstance(wanted, tuple) and drafted and drafted[1][2:] != image.size:  # it ends within its last pixels
+        picture = image.resize((width, height), Image.Resampling.BILINEAR, drafted[1])
+    values = np.moveaxis(_pixels(picture, path), -1, 0)
     if isinstance(wanted, tuple) and values[0].size > math.prod(wanted):
         # Many times faster in bytes, with channels last, than in floats.
         values = F.interpolate(torch.from_numpy(values)[None], wanted, mode="bilinear", antialias=True)[0].numpy()

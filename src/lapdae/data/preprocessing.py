@@ -155,6 +155,8 @@ def resize(x: Tensor, size: tuple[int, ...]) -> Tensor:
         return _resize_by_taps(x, size)
     if x.shape[2:] == size:
         return x
+    if size[1:] == (1,) != size[:1]:  # torch's filter gives wrong values for a single column
+        return resize(x.mT, size[::-1]).mT
     if len(size) == 2:
         return F.interpolate(x, size, mode="bilinear", antialias=True)
     # torch filters only pictures: series are their rows; volumes are stacks of them, and then their columns.

@@ -13,12 +13,14 @@ _SMALL_GRAM = 256
 
 def linear(x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
     """`x @ weights.T + bias`."""
-    traced = torch.compiler.is_exporting() or (torch.is_grad_enabled() and (x.requires_grad or weights.requires_grad))
+    learning = any(given is not None and given.requires_grad for given in (x, weights, bias))
+    traced = torch.compiler.is_exporting() or (torch.is_grad_enabled() and learning)
     plain = x.is_cpu and x.dtype == weights.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     if traced or not (AVX512 and plain) or x.numel() * len(weights) < _LEAST_WORK:
         return F.linear(x, weights, bias)
     if not weights.T.is_contiguous():  # with gaps between its rows, oneDNN would be a hundred times slower
         weights = weights.contiguous()
+    bias = None if bias is None else bias.contiguous()  # oneDNN takes that for granted
     product: Tensor = torch.ops.mkldnn._linear_pointwise(x, weights, bias, "none", [], "")
     return product
 
