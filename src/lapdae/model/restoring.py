@@ -59,9 +59,9 @@ def _restored(model: Model, preprocessing: Preprocessing, raw: Tensor) -> Tensor
     result = torch.empty_like(raw)
     margin = _REACH * 2 ** len(model.networks.encoder.stages)
     for window, core, place in overlapping(raw.shape[2:], _POSITIONS[raw.ndim - 2], margin):
-        part = raw[..., *window]
+        part = raw[:, :, *window]
         size = tuple(map(max, part.shape[2:], (1,) * raw.ndim if model.recipe.restores else preprocessing.size))
-        result[..., *place] = _changed(model, preprocessing, part, size)[..., *core]
+        result[:, :, *place] = _changed(model, preprocessing, part, size)[:, :, *core]
     return result
 
 
