@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -148,7 +149,7 @@ def test_a_damaged_or_foreign_checkpoint_is_explained(small, model_file, tmp_pat
     job = partial(lapdae.pretrain, stripes(8)[0], recipe=small["dae"], out=tmp_path / "m", resume=True)
     crashed(job, "Training", 2)
     whole = (tmp_path / "m.checkpoint").read_bytes()
-    newer = whole.replace(b'{\\"version\\": 1', b'{\\"version\\": 9')
+    newer = re.sub(rb'(?<={\\"version\\": )\d', b"9", whole)
     for content, message in [
         (whole[:-9], "damaged"),
         (model_file.read_bytes(), "not a lapdae"),
