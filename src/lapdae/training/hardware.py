@@ -4,9 +4,13 @@ import ctypes
 import functools
 import os
 import platform
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor, nn
+from torch.nn.modules.conv import _ConvNd
 
 from lapdae.errors import LapdaeError
 
@@ -20,6 +24,27 @@ class Hardware:
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16)
+
+    @contextmanager
+    def learning(self, network: nn.Module) -> Iterator[None]:
+        """Around a forward pass whose gradients will be taken.
+
+        On a map that is shorter than its filter along some axis, oneDNN's bfloat16 kernels can give a wrong gradient
+        of the filter. Such a convolution runs in float32.
+        """
+        with ExitStack() as hooks, torch.enable_grad(), self.autocast(), ExitStack() as in_float32:
+
+            def before(layer: _ConvNd, given: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+                if all(length >= side for length, side in zip(given[0].shape[2:], layer.kernel_size, strict=True)):
+                    return given
+                in_float32.enter_context(torch.autocast("cpu", enabled=False))
+                return given[0].float(), *given[1:]
+
+            for layer in network.modules() if self.bfloat16 and self.device.type == "cpu" else ():
+                if isinstance(layer, _ConvNd):
+                    hooks.enter_context(layer.register_forward_pre_hook(before))
+                    hooks.enter_context(layer.register_forward_hook(lambda *_: in_float32.close()))
+            yield
 
 
 def detect() -> Hardware:

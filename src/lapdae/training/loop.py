@@ -98,7 +98,7 @@ class Trainer:
                 generator = self.generator(task, step, *([crew.rank] if crew.rank else []))
                 batch = batch_at(step, generator)
                 if len(batch):  # every file of a batch may turn out to be unreadable
-                    with torch.enable_grad(), self.hardware.autocast():
+                    with self.hardware.learning(objective):
                         losses = objective(batch, generator)
                     losses["loss"].backward()
                     recent.append({name: loss.detach().float() for name, loss in losses.items()})
