@@ -15,7 +15,6 @@ SPEED = {
     **{name: ("targets", name) for name in TARGETS},
     "float32": ("targets", "without_bfloat16"),
     "float32-avx2": ("targets", "without_bfloat16", "avx2"),
-    "whole": ("targets", "whole_runs"),
     **{f"doors-{kind}": ("doors", "doors", kind) for kind in KINDS},
 }
 

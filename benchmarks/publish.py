@@ -37,7 +37,7 @@ def publish(results, page):
         "tuning": _tuning([row for rows in parts.values() for row in rows if "tuned" in row]),
         "compare": _compare(parts.get("compare")),
         **{name: _as_given(parts.get(name)) for name in ("kills", "processes", "growth", "large-folder")},
-        **{name: _as_given(parts.get(name)) for name in ("float32", "float32-avx2", "whole")},
+        **{name: _as_given(parts.get(name)) for name in ("float32", "float32-avx2")},
         "targets": _as_given([row for name in TARGETS for row in parts.get(name, [])]),
         "doors": _doors([row for rows in parts.values() for row in rows if "door" in row]),
         "ablation": _spread(parts.get("ablation")),

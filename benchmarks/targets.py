@@ -16,7 +16,7 @@ from PIL import Image
 from torch.utils.flop_counter import FlopCounterMode
 
 import lapdae
-from benchmarks import headline, plain
+from benchmarks import plain
 from benchmarks.sets import in_memory, splits
 from benchmarks.turns import in_turns, matrix_product, timed
 from lapdae.data.builtin import data_folder
@@ -62,16 +62,6 @@ def without_bfloat16(instructions=None):
     limits = dict.fromkeys(["ONEDNN_MAX_CPU_ISA", "ATEN_CPU_CAPABILITY", "MKL_ENABLE_INSTRUCTIONS"], instructions)
     with patch.dict(os.environ, limits if instructions else {}, LAPDAE_BFLOAT16="0"):
         return training() + alexnet()
-
-
-def whole_runs():
-    rows = []
-    for title, setting in {"The default": "", "Without bfloat16": "0"}.items():
-        with patch.dict(os.environ, LAPDAE_BFLOAT16=setting):
-            [run] = headline.ours("cifar10")
-        times = {"Pretrain s": f"{run['pretrain_seconds']:.0f}", "Probe s": f"{run['probe_seconds']:.0f}"}
-        rows.append({"CIFAR-10": title, "Linear %": f"{100 * run['accuracy']:.2f}", **times})
-    return rows
 
 
 def corruption():

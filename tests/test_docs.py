@@ -21,6 +21,7 @@ from lapdae.data.builtin import HOMES
 
 ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", "CONTRIBUTING.md", *sorted(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md"))]
+RESULTS = sorted(f"docs/reproduced/{page.name}" for page in (ROOT / "docs/reproduced").glob("*.md"))
 FENCED = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.DOTALL | re.MULTILINE)
 NEW_LABELS = ["across"] * 3 + ["down"] * 3
 BRIEFLY = {"compare": ["--minutes", "0.002", "--labels", "2", "--seeds", "2"], "finetune": ["--steps", "12"]}
@@ -227,7 +228,7 @@ def links_of(page):
     return [link for link in map("".join, found) if "://" not in link]
 
 
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("page", PAGES + RESULTS)
 def test_links_and_anchors_resolve(page):
     def resolves(link):
         file, _, anchor = link.partition("#")
@@ -239,6 +240,10 @@ def test_links_and_anchors_resolve(page):
 
 def test_the_readme_links_every_page():
     assert set(PAGES) - set(links_of("README.md")) == {"README.md"}
+
+
+def test_every_reproduction_has_published_results():
+    assert {f"reproduced/{name}.md" for name in lapdae.reproduce()["targets"]} <= set(links_of("docs/reproduced.md"))
 
 
 def test_the_example_tables_read_as_described(tmp_path):
