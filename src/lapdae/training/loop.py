@@ -141,4 +141,7 @@ def _means(recent: Sequence[dict[str, Tensor]]) -> dict[str, float]:
 
 def _check_finite(parameters: Sequence[Tensor], task: str, step: int) -> None:
     if not all(weights.square().sum().isfinite() for weights in parameters):
-        raise LapdaeError(f"{task} diverged by step {step}, so nothing was saved: lower the recipe's learning_rate.")
+        raise LapdaeError(
+            f"{task} diverged by step {step}, so nothing was saved. "
+            "Try another --seed or, when pretraining, a lower learning_rate in the recipe."
+        )
