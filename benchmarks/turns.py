@@ -18,7 +18,7 @@ def matrix_product(float32=False):
     return lambda: sum(2 * len(linear(matrix, matrix)) ** 3 for _ in range(8))
 
 
-def in_turns(sides, rounds=ROUNDS):
+def in_turns(sides):
     """The median rate of each side, a second.
 
     A side is a function and its arguments. It prepares, and returns the work, which returns how much it has done.
@@ -31,7 +31,7 @@ def in_turns(sides, rounds=ROUNDS):
     try:
         for pipe in pipes.values():
             pipe.recv()
-        rates = [{name: pipe.send(True) or pipe.recv() for name, pipe in pipes.items()} for _ in range(rounds)]
+        rates = [{name: pipe.send(True) or pipe.recv() for name, pipe in pipes.items()} for _ in range(ROUNDS)]
     finally:
         for pipe in pipes.values():
             pipe.close()

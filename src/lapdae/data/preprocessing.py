@@ -155,7 +155,7 @@ def resize(x: Tensor, size: tuple[int, ...]) -> Tensor:
         return _resize_by_taps(x, size)
     if x.shape[2:] == size:
         return x
-    if size[1:] == (1,) != size[:1]:  # torch's filter gives wrong values for a single column
+    if len(size) == 2 and size[0] > 1 and size[1] == 1:  # torch's filter gives wrong values for a single column
         return resize(x.mT, size[::-1]).mT
     if len(size) == 2:
         return F.interpolate(x, size, mode="bilinear", antialias=True)

@@ -23,7 +23,7 @@ from lapdae.papers.scales import Scale
 from lapdae.progress import tell
 from lapdae.training.randomness import generator_for, shuffled
 
-_REVISION = 1  # raise it when training or scoring changes, so that earlier parts are not taken for today's
+_REVISION = 2  # raise it when training or scoring changes, so that earlier parts are not taken for today's
 _NO_EMBEDDING = {"dimensions": 8, "items": 32}  # the papers use the layers themselves
 
 
